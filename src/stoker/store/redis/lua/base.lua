@@ -1,0 +1,42 @@
+-- Helpers for every script.
+local call, pack, unpack_limit, sub = redis.call, cmsgpack.pack, cmsgpack.unpack_limit, string.sub
+
+-- Lua's stack holds 8,000 values. The number is even, so that no pair is split.
+local CHUNK = 4000
+
+-- The time in seconds, and the same packed.
+local function clock()
+  local time = call('TIME')
+  local now = time[1] + time[2] / 1e6
+  return now, pack(now)
+end
+
+local function spread(command, key, values)
+  for first = 1, #values, CHUNK do
+    call(command, key, unpack(values, first, math.min(first + CHUNK - 1, #values)))
+  end
+end
+
+-- The values of a hash's fields, with false for each that is missing.
+local function fetch(key, fields)
+  if #fields == 0 then return {} end
+  local values = call('HMGET', key, unpack(fields, 1, math.min(CHUNK, #fields)))
+  for first = CHUNK + 1, #fields, CHUNK do
+    local more = call('HMGET', key, unpack(fields, first, math.min(first + CHUNK - 1, #fields)))
+    for i = 1, #more do values[first + i - 1] = more[i] end
+  end
+  return values
+end
+
+local function index_of(state, lane)
+  return INDEX .. state .. ':' .. lane
+end
+
+local function split_track(track)
+  local lane, priority = string.match(track, '^(.*)\t(.*)$')
+  return lane, tonumber(priority)
+end
+
+local function ring(packed_heads)
+  call('XADD', BELL, 'MAXLEN', '~', '100', '*', 'heads', packed_heads)
+end

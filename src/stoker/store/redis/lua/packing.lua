@@ -1,0 +1,24 @@
+-- Reads and splices the MessagePack of codec.py. Only leading fields are unpacked, so users' data stays opaque.
+
+local function stamp_body(packed_now, fixed)
+  return '\146' .. packed_now .. fixed
+end
+
+-- What follows the entry in a new job's state. The last three values are its past, ended and result.
+local function new_state_rest(state, track, due, hold)
+  return pack(state, '', '', 0, track, due, hold) .. '\196\0\0\196\0'
+end
+
+local function with_entry(entry, rest)
+  return '\155' .. pack(entry) .. rest
+end
+
+local function token_of(stored)
+  local _, _, _, token = unpack_limit(stored, 3, 1)
+  return token
+end
+
+local function place_of(stored)
+  local _, _, state, _, _, _, track, due, hold = unpack_limit(stored, 8, 1)
+  return due, hold, track, state
+end

@@ -1,0 +1,3 @@
+-- ARGV: packed heads.
+ring(ARGV[1])
+return 1
