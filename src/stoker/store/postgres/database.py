@@ -1,0 +1,163 @@
+"""Calls the schema's functions over a small pool of connections, each checked and migrated as it opens."""
+
+import os
+import struct
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from functools import cache
+from queue import Empty, SimpleQueue
+from threading import Event
+from typing import Any
+
+from stoker.model.errors import InvalidInput, StoreError, StoreUnavailable
+from stoker.store.postgres import schema
+from stoker.store.postgres.binary import ENCODERS, Encoder
+from stoker.store.postgres.errors import RolledBack
+from stoker.store.postgres.wire import Address, Rows, Wire
+
+POOL_SIZE = 8
+_BYTES_PER_SECOND = 5e6  # the slowest that a large request may travel and be written
+_MIGRATION_ALLOWANCE = 10.0
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.idle: list[Wire] = []
+        self.permits: SimpleQueue[None] = SimpleQueue()
+        for _ in range(POOL_SIZE):
+            self.permits.put(None)
+
+    def take(self) -> Wire | None:
+        try:
+            while (wire := self.idle.pop()).stale():
+                wire.close()
+        except IndexError:
+            return None
+        return wire
+
+    def empty(self) -> None:
+        while wire := self.take():
+            wire.close()
+
+
+@cache
+def _statement(name: str, function: str, names: tuple[str, ...]) -> tuple[str, list[Encoder]]:
+    types = schema.parameter_types(function)
+    return schema.call_sql(name, function, names, "${}"), [ENCODERS[types[each]] for each in names]
+
+
+class Database:
+    def __init__(self, url: str, namespace: str, timeout: float) -> None:
+        self.address = Address(url)
+        self.label = self.address.label
+        self.schema = f"stoker_{namespace}"
+        self.timeout = timeout
+        self.migrated = False
+        self._pool = _Pool()
+        # The server gives up on a lock just before the client would, which leaves no doubt and no queue of waiters.
+        milliseconds = max(1, min(int(timeout * 800), 2**31 - 1))
+        self._session = f"SET lock_timeout = {milliseconds}; SET default_transaction_isolation = 'read committed'"
+        self._pooled = f" WHERE (SELECT set_config('lock_timeout', '{milliseconds}', true)) IS NOT NULL"
+
+    def call(self, function: str, arguments: Mapping[str, Any], writes: bool = False, timeout: float = 0.0) -> Rows:
+        deadline = time.monotonic() + (timeout or self.timeout)
+        pool = self._pool
+        if pool.pid != os.getpid():
+            pool = self._pool = _Pool()  # psycopg never closes a connection that another process opened
+        try:
+            pool.permits.get(timeout=timeout or self.timeout)
+        except Empty:
+            raise StoreUnavailable(f"{self.label} is slow to answer: all {POOL_SIZE} connections are busy") from None
+        try:
+            while True:
+                wire = pool.take()
+                if wire is None:
+                    wire, deadline = self.connect(deadline)
+                try:
+                    rows = self.call_on(wire, function, arguments, deadline, writes)
+                except RolledBack:
+                    wire.close()
+                    if time.monotonic() >= deadline:
+                        raise
+                except BaseException:
+                    wire.close()
+                    pool.empty()  # whatever cut this one off may have cut off the others silently
+                    raise
+                else:
+                    pool.idle.append(wire)
+                    if pool is not self._pool:
+                        pool.empty()
+                    return rows
+        finally:
+            pool.permits.put(None)
+
+    def call_on(self, wire: Wire, function: str, arguments: Mapping[str, Any], deadline: float, writes: bool) -> Rows:
+        sql, encoders = _statement(self.schema, function, tuple(arguments))
+        try:
+            values = [encode(value) for encode, value in zip(encoders, arguments.values(), strict=True)]
+        except (UnicodeError, struct.error) as error:
+            raise InvalidInput(f"PostgreSQL can't hold this value: {error}") from None
+        deadline += sum(map(len, values)) / _BYTES_PER_SECOND
+        return wire.query(sql if wire.direct else sql + self._pooled, values, deadline, writes)
+
+    @contextmanager
+    def spare(self, stop: Event | None = None) -> Iterator[Wire]:
+        """A connection outside the pool."""
+        wire, _ = self.connect(time.monotonic() + self.timeout, stop)
+        with closing(wire):
+            yield wire
+
+    def connect(self, deadline: float, stop: Event | None = None) -> tuple[Wire, float]:
+        """Also returns the deadline, put back by the time that a migration took."""
+        wire = Wire(self.address, deadline, stop)
+        try:
+            if self._inspect(wire, deadline) < max(schema.migrations()):
+                began = time.monotonic()
+                self._migrate(wire, deadline + _MIGRATION_ALLOWANCE)
+                deadline += time.monotonic() - began
+        except BaseException:
+            wire.close()
+            raise
+        self.migrated = True
+        return wire, deadline
+
+    def _inspect(self, wire: Wire, deadline: float) -> int:
+        """Refuses a database that Stoker can't use, sets up the session, and returns the schema's version."""
+        [(pid, release, encoding, exists)] = wire.execute(
+            "SELECT pg_backend_pid(), current_setting('server_version_num')::int, current_setting('server_encoding'),"
+            f" EXISTS (SELECT FROM pg_tables WHERE schemaname = '{self.schema}' AND tablename = 'migrations')",
+            deadline,
+        )
+        if release < 150000:
+            raise StoreError(f"{self.label} is PostgreSQL {release // 10000}; Stoker needs 15 or later")
+        if encoding != "UTF8":
+            raise StoreError(f"{self.label} has the encoding {encoding}; Stoker needs a UTF8 database")
+        wire.direct = pid == wire.pid
+        query = f'SELECT coalesce(max(version), 0) FROM "{self.schema}".migrations' if exists else "SELECT 0"
+        version: int = wire.execute(f"{self._session}; {query}" if wire.direct else query, deadline)[0][0]
+        if version > (known := max(schema.migrations())):
+            raise StoreError(
+                f"{self.label} has schema version {version}, from a newer release; this one knows {known}."
+                " Upgrade Stoker"
+            )
+        return version
+
+    def _migrate(self, wire: Wire, deadline: float) -> None:
+        try:
+            wire.execute(schema.script(self.schema), deadline)
+        except StoreUnavailable:
+            raise
+        except StoreError as error:
+            raise StoreError(f"{error}; run `stoker migrate` as a role that may create schema {self.schema}") from None
+
+    def attempt(self, function: str, arguments: Mapping[str, Any]) -> None:
+        """For a call that may be lost, and must not hold up the one that it follows."""
+        with suppress(StoreError):
+            self.call(function, arguments, timeout=min(self.timeout, 1.0))
+
+    def close(self) -> None:
+        pool, self._pool = self._pool, _Pool()
+        if pool.pid == os.getpid():
+            pool.empty()

@@ -1,0 +1,155 @@
+"""One libpq connection, driven without blocking so that every wait has a deadline."""
+
+import select
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from threading import Event
+from typing import Any
+
+import psycopg
+from psycopg import pq
+from psycopg.adapt import Transformer
+from psycopg.conninfo import conninfo_attempts, conninfo_to_dict, make_conninfo
+
+from stoker.model.errors import InvalidInput, StoreUnavailable
+from stoker.model.urls import redact
+from stoker.store.postgres.errors import connect_error, statement_error
+
+Rows = list[tuple[Any, ...]]
+
+_SLICE = 0.2  # how often a wait looks at `stop`
+_READ_ALLOWANCE = 0.002  # added to the deadline for each piece of a long reply
+_DEFAULTS = {"fallback_application_name": "stoker", "keepalives_idle": 30, "keepalives_interval": 10}
+
+
+class Address:
+    def __init__(self, url: str) -> None:
+        self.label = redact(url)
+        # libpq's own messages quote the part at fault, which may be a piece of the password.
+        problem = f"{self.label!r} is not a valid PostgreSQL URL; check its options, and percent-encode any @ / ? or %"
+        try:
+            given = conninfo_to_dict("postgresql://" + url.partition("://")[2])
+        except (psycopg.Error, UnicodeError):
+            raise InvalidInput(problem) from None
+        if "@" in f"{given.get('host')}{given.get('dbname')}" or str(given.get("port", "")).strip("0123456789,"):
+            raise InvalidInput(problem)
+        self.options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
+
+
+class Wire:
+    """Unusable after any error: close it."""
+
+    def __init__(self, address: Address, deadline: float, stop: Event | None = None) -> None:
+        self._label = address.label
+        self._stop = stop
+        self._prepared: dict[str, bytes] = {}
+        self._loader = Transformer()
+        self.direct = False  # no pooler lies between, so what the session sets up stays with it
+        try:
+            attempts = conninfo_attempts(address.options)
+        except (psycopg.Error, UnicodeError) as error:
+            raise connect_error(self._label, str(error)) from None
+        for tried, attempt in enumerate(attempts):
+            left = len(attempts) - tried
+            now = time.monotonic()
+            try:
+                self._connect(make_conninfo("", **attempt), now + (deadline - now) / left)
+                return
+            except StoreUnavailable:
+                if left == 1:
+                    raise
+
+    def _connect(self, conninfo: str, deadline: float) -> None:
+        self._pg = pg = pq.PGconn.connect_start(conninfo.encode())
+        status: int = pq.PollingStatus.WRITING
+        try:
+            while status != pq.PollingStatus.OK:
+                if pg.status == pq.ConnStatus.BAD:
+                    raise connect_error(self._label, pg.error_message.decode(errors="replace"))
+                self._watch(select.POLLIN if status == pq.PollingStatus.READING else select.POLLOUT)
+                self._wait(deadline, writes=False)
+                status = pg.connect_poll()
+        except BaseException:
+            pg.finish()
+            raise
+        pg.nonblocking = 1
+        self._watch(select.POLLIN)
+        self.pid = pg.backend_pid
+
+    def _watch(self, events: int) -> None:
+        self._poller = select.poll()
+        self._poller.register(self._pg.socket, events)
+
+    def _wait(self, deadline: float, writes: bool) -> None:
+        while not self._poller.poll(1000 * max(0, min(_SLICE, deadline - time.monotonic()))):
+            if time.monotonic() >= deadline or (self._stop and self._stop.is_set()):
+                raise StoreUnavailable(f"{self._label} did not answer in time", in_doubt=writes)
+
+    def stale(self) -> bool:
+        """An idle connection has something to read only when the server has hung up."""
+        return bool(self._poller.poll(0))
+
+    def execute(self, sql: str, deadline: float) -> Rows:
+        """Runs statements that have no parameters and are safe to repeat. Returns the last one's rows."""
+        return self._exchange(partial(self._pg.send_query, sql.encode()), deadline, writes=False)
+
+    def query(self, sql: str, values: Sequence[bytes], deadline: float, writes: bool) -> Rows:
+        formats = [1] * len(values)
+        if not self.direct:
+            send = partial(self._pg.send_query_params, sql.encode(), values, None, formats, 1)
+            return self._exchange(send, deadline, writes)
+        name = self._prepared.get(sql)
+        if name is None:
+            name = b"stoker%d" % len(self._prepared)
+            self._exchange(partial(self._pg.send_prepare, name, sql.encode()), deadline, writes=False)
+            self._prepared[sql] = name
+        return self._exchange(partial(self._pg.send_query_prepared, name, values, formats, 1), deadline, writes)
+
+    def _exchange(self, send: Callable[[], None], deadline: float, writes: bool) -> Rows:
+        pg = self._pg
+        last = None
+        try:
+            send()
+            if pg.flush():
+                self._watch(select.POLLIN | select.POLLOUT)
+                while pg.flush():
+                    self._wait(deadline, writes)
+                    pg.consume_input()
+                self._watch(select.POLLIN)
+            # The commit follows the last row, so only the end of the reply proves it.
+            while True:
+                while pg.is_busy():
+                    self._wait(deadline, writes)
+                    pg.consume_input()
+                    deadline += _READ_ALLOWANCE
+                result = pg.get_result()
+                if result is None:
+                    break
+                if result.status == pq.ExecStatus.FATAL_ERROR:
+                    sqlstate = result.error_field(pq.DiagnosticField.SQLSTATE) or b""
+                    message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+                    raise statement_error(self._label, sqlstate.decode(), message.decode(errors="replace"), writes)
+                last = result
+        except psycopg.Error as error:
+            raise statement_error(self._label, "", str(error), writes) from None
+        if last is None or not last.ntuples:
+            return []
+        self._loader.set_pgresult(last)
+        rows = self._loader.load_rows(0, last.ntuples, tuple)
+        last.clear()
+        return rows
+
+    def notifications(self, seconds: float) -> list[bytes]:
+        """The payloads that have arrived, or that arrive first within this time."""
+        try:
+            payloads = [notice.extra for notice in iter(self._pg.notifies, None)]
+            if not payloads and self._poller.poll(1000 * seconds):
+                self._pg.consume_input()
+                payloads = [notice.extra for notice in iter(self._pg.notifies, None)]
+        except psycopg.Error as error:
+            raise statement_error(self._label, "", str(error), writes=False) from None
+        return payloads
+
+    def close(self) -> None:
+        self._pg.finish()
