@@ -54,8 +54,11 @@ class Pool:
         return self._call(command, False, monotonic() + self._timeout)
 
     def close(self) -> None:
-        """Links close as the last reference to them goes, so those in use close when their calls end."""
-        self._idle = []
+        """Links in use return to the old list, and close when that is freed."""
+        idle, self._idle = self._idle, []
+        with suppress(IndexError):
+            while True:
+                idle.pop().close()
 
     def _call(self, command: Command, writes: bool, deadline: float) -> Any:
         """Sends a command again only if the server said that it did not run it."""
@@ -66,6 +69,8 @@ class Pool:
                 link, idle = self._take(deadline)
                 (reply,) = link.exchange((command,), deadline)
             except OSError as error:
+                if link:
+                    link.close()
                 self.close()  # the others most likely share its fate
                 raise self._network_error(error, writes and link is not None) from None
             except Refusal as refusal:
@@ -100,13 +105,12 @@ class Pool:
         if self._target.service and monotonic() > self._ask_sentinel_at:
             self._check_primary()
         idle = self._idle
-        while idle:
-            try:
-                link = idle.pop()
-            except IndexError:
-                break
-            if not link.is_spoiled():
-                return link, idle
+        try:
+            while (link := idle.pop()).is_spoiled():
+                link.close()
+            return link, idle
+        except IndexError:
+            pass
         link, replies = self._locator.connect(self._greeting, deadline)
         for reply in replies:
             if isinstance(reply, Refusal) and reply.code in _PASSING:

@@ -11,18 +11,20 @@ local function clock()
   return now, pack(now)
 end
 
+local function chunk(values, first)
+  return unpack(values, first, math.min(first + CHUNK - 1, #values))
+end
+
 local function spread(command, key, values)
-  for first = 1, #values, CHUNK do
-    call(command, key, unpack(values, first, math.min(first + CHUNK - 1, #values)))
-  end
+  for first = 1, #values, CHUNK do call(command, key, chunk(values, first)) end
 end
 
 -- The values of a hash's fields, with false for each that is missing.
 local function fetch(key, fields)
   if #fields == 0 then return {} end
-  local values = call('HMGET', key, unpack(fields, 1, math.min(CHUNK, #fields)))
+  local values = call('HMGET', key, chunk(fields, 1))
   for first = CHUNK + 1, #fields, CHUNK do
-    local more = call('HMGET', key, unpack(fields, first, math.min(first + CHUNK - 1, #fields)))
+    local more = call('HMGET', key, chunk(fields, first))
     for i = 1, #more do values[first + i - 1] = more[i] end
   end
   return values

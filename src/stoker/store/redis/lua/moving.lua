@@ -25,9 +25,7 @@ local function drop_entries(track, entries, were_ready)
     if were_ready then call('HDEL', HEADS, track) end
     return
   end
-  for first = 1, #entries, CHUNK do
-    call('XACK', stream, GROUP, unpack(entries, first, math.min(first + CHUNK - 1, #entries)))
-  end
+  for first = 1, #entries, CHUNK do call('XACK', stream, GROUP, chunk(entries, first)) end
   spread('XDEL', stream, entries)
   if were_ready then find_head(track) end
 end
@@ -57,8 +55,10 @@ local function enter(track, state, ids, states, purge_times)
   if state == 'ready' then
     local stream = STREAM .. track
     open_stream(track, pack(hint(track, states)))
+    local rest
     for i = 1, #ids do
-      fields[2 * i] = with_entry(call('XADD', stream, '*', 'id', ids[i]), sub(states[i], 3))
+      if states[i] ~= states[i - 1] then rest = sub(states[i], 3) end
+      fields[2 * i] = with_entry(call('XADD', stream, '*', 'id', ids[i]), rest)
     end
   elseif state == 'scheduled' then
     for i = 1, #ids do timed[2 * i - 1], timed[2 * i] = place_of(states[i]), ids[i] end
@@ -102,7 +102,7 @@ local function erase(ids)
   if call('EXISTS', PAYLOADS) == 1 then spread('HDEL', PAYLOADS, ids) end
   local notes, members = {}, {}
   for i = 1, #ids do notes[i] = NOTES .. ids[i] end
-  spread('DEL', notes[1], notes)
+  for first = 1, #ids, CHUNK do call('DEL', chunk(notes, first)) end
   if call('EXISTS', MEMBER_OF) == 0 then return end
   for _, member in ipairs(fetch(MEMBER_OF, ids)) do
     if member then members[#members + 1] = member end

@@ -9,8 +9,9 @@ local function new_state_rest(state, track, due, hold)
   return pack(state, '', '', 0, track, due, hold) .. '\196\0\0\196\0'
 end
 
+-- The two bytes start an array of eleven values and a short string.
 local function with_entry(entry, rest)
-  return '\155' .. pack(entry) .. rest
+  return string.char(155, 160 + #entry) .. entry .. rest
 end
 
 local function token_of(stored)
