@@ -10,6 +10,7 @@ import shlex
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -53,24 +54,25 @@ def _install(name):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if found := _look_for(name):
             return found
-        conda = shutil.which("micromamba") or shutil.which("conda")
-        if conda and name in CONDA:
-            _from_conda(conda, name)
-        elif shutil.which("apt-get"):
-            _from_debian(name)
-        else:
-            raise RuntimeError(f"the tests need {name}: install it and put it on PATH")
-        return str(SERVERS / "bin" / name)
+        problems = []
+        for installer in (_from_conda, _from_debian) if name in CONDA else (_from_debian,):
+            try:
+                installer(name)
+                return str(SERVERS / "bin" / name)
+            except (RuntimeError, FileNotFoundError) as error:
+                problems.append(str(error))
+        raise RuntimeError("\n".join([f"could not install {name}; put it on PATH", *problems]))
 
 
 def _run(*command, cwd=None):
     done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     if done.returncode:
-        raise RuntimeError(f"{shlex.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+        raise RuntimeError(f"{shlex.join(map(str, command))} failed:\n{done.stderr[-400:]}")
     return done.stdout
 
 
-def _from_conda(conda, name):
+def _from_conda(name):
+    conda = shutil.which("micromamba") or "conda"
     # A prefix each, because Valkey's package has a redis-server too.
     prefix = SERVERS / name
     shutil.rmtree(prefix, ignore_errors=True)
@@ -103,6 +105,16 @@ def _publish(name, program, setup=""):
         draft.replace(draft.with_name(each))
 
 
+def main():
+    missing = False
+    for name in DEBIAN:
+        try:
+            print(find_program(name))
+        except RuntimeError as error:
+            print(error, file=sys.stderr)
+            missing = True
+    return missing
+
+
 if __name__ == "__main__":
-    for program in DEBIAN:
-        print(find_program(program))
+    sys.exit(main())

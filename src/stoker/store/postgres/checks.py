@@ -1,7 +1,5 @@
 """Judges the server's settings."""
 
-import time
-
 from stoker.model.stored import Finding
 from stoker.store.postgres.database import Database
 
@@ -27,7 +25,7 @@ def check(database: Database, notifies: bool) -> list[Finding]:
             "  WHERE datname = current_database() AND backend_type = 'client backend'"
             "  AND (backend_xid IS NOT NULL OR backend_xmin IS NOT NULL)), "
             + ", ".join(f"current_setting('{name}')" for name in _SETTINGS),
-            time.monotonic() + database.timeout,
+            database.timeout,
         )
     findings = [Finding("ok", f"PostgreSQL {release}, schema {database.schema}")]
     risks = [finding for finding, value in zip(_SETTINGS.values(), values, strict=True) if value == "off"]

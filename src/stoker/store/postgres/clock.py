@@ -7,7 +7,8 @@ from stoker.model.errors import StoreUnavailable
 from stoker.store.postgres.database import Database
 
 _LIFETIME = 10.0
-_CLOSE_ENOUGH = 0.001
+_DRIFT = 0.001  # the most that two clocks part in that time
+_QUICK = 0.002
 
 
 class Clock:
@@ -20,8 +21,9 @@ class Clock:
 
     def now(self) -> float:
         if time.monotonic() > self._expires:
+            self._offset += _DRIFT
             try:
-                self._offset = self._measure()
+                self._measure()
             except StoreUnavailable:
                 if self._offset == math.inf:
                     raise
@@ -29,20 +31,16 @@ class Clock:
         return time.monotonic() + self._offset
 
     def observe(self, sent: float, server_time: float) -> None:
-        offset = server_time - sent
-        if server_time > time.monotonic() + self._offset:
-            self._expires = -math.inf  # one of the clocks has jumped
-        elif offset < self._offset < math.inf:
-            self._offset = offset
+        jumped = server_time > time.monotonic() + self._offset
+        if jumped or server_time - sent < self._offset:
+            self._offset = server_time - sent
 
-    def _measure(self) -> float:
+    def _measure(self) -> None:
         """The best of a few tries, as the first may have to connect."""
         began = time.monotonic()
-        best = math.inf
-        for _ in range(4):
+        for _ in range(3):
             sent = time.monotonic()
-            best = min(best, self._database.call("clock", {})[0][0] - sent)
+            self.observe(sent, self._database.call("clock", {})[0][0])
             ended = time.monotonic()
-            if ended - sent < _CLOSE_ENOUGH or ended - began > self._database.timeout / 2:
+            if ended - sent < _QUICK or ended - began > self._database.timeout / 4:
                 break
-        return best

@@ -3,8 +3,8 @@
 import os
 import struct
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import closing, suppress
 from functools import cache
 from queue import Empty, SimpleQueue
 from threading import Event
@@ -61,37 +61,40 @@ class Database:
         self._session = f"SET lock_timeout = {milliseconds}; SET default_transaction_isolation = 'read committed'"
         self._pooled = f" WHERE (SELECT set_config('lock_timeout', '{milliseconds}', true)) IS NOT NULL"
 
-    def call(self, function: str, arguments: Mapping[str, Any], writes: bool = False, timeout: float = 0.0) -> Rows:
-        deadline = time.monotonic() + (timeout or self.timeout)
+    def call(self, function: str, arguments: Mapping[str, Any], writes: bool = False) -> Rows:
+        deadline = time.monotonic() + self.timeout
         pool = self._pool
         if pool.pid != os.getpid():
             pool = self._pool = _Pool()  # psycopg never closes a connection that another process opened
         try:
-            pool.permits.get(timeout=timeout or self.timeout)
+            pool.permits.get(timeout=self.timeout)
         except Empty:
             raise StoreUnavailable(f"{self.label} is slow to answer: all {POOL_SIZE} connections are busy") from None
         try:
             while True:
-                wire = pool.take()
-                if wire is None:
-                    wire, deadline = self.connect(deadline)
                 try:
-                    rows = self.call_on(wire, function, arguments, deadline, writes)
+                    return self._call_in(pool, function, arguments, deadline, writes)
                 except RolledBack:
-                    wire.close()
                     if time.monotonic() >= deadline:
                         raise
-                except BaseException:
-                    wire.close()
-                    pool.empty()  # whatever cut this one off may have cut off the others silently
-                    raise
-                else:
-                    pool.idle.append(wire)
-                    if pool is not self._pool:
-                        pool.empty()
-                    return rows
         finally:
             pool.permits.put(None)
+
+    def _call_in(self, pool: _Pool, function: str, arguments: Mapping[str, Any], deadline: float, writes: bool) -> Rows:
+        wire = pool.take()
+        if wire is None:
+            wire = self.connect(deadline - time.monotonic())
+            deadline = time.monotonic() + self.timeout
+        try:
+            rows = self.call_on(wire, function, arguments, deadline, writes)
+        except BaseException:
+            wire.close()
+            pool.empty()  # whatever cut this one off may have cut off the others silently
+            raise
+        pool.idle.append(wire)
+        if pool is not self._pool:
+            pool.empty()
+        return rows
 
     def call_on(self, wire: Wire, function: str, arguments: Mapping[str, Any], deadline: float, writes: bool) -> Rows:
         sql, encoders = _statement(self.schema, function, tuple(arguments))
@@ -102,33 +105,28 @@ class Database:
         deadline += sum(map(len, values)) / _BYTES_PER_SECOND
         return wire.query(sql if wire.direct else sql + self._pooled, values, deadline, writes)
 
-    @contextmanager
-    def spare(self, stop: Event | None = None) -> Iterator[Wire]:
-        """A connection outside the pool."""
-        wire, _ = self.connect(time.monotonic() + self.timeout, stop)
-        with closing(wire):
-            yield wire
-
-    def connect(self, deadline: float, stop: Event | None = None) -> tuple[Wire, float]:
-        """Also returns the deadline, put back by the time that a migration took."""
-        wire = Wire(self.address, deadline, stop)
+    def connect(self, patience: float, stop: Event | None = None) -> Wire:
+        """Opening takes several round trips. Each has its own time limit, or a slow link could never be used."""
+        wire = Wire(self.address, patience, stop)
         try:
-            if self._inspect(wire, deadline) < max(schema.migrations()):
-                began = time.monotonic()
-                self._migrate(wire, deadline + _MIGRATION_ALLOWANCE)
-                deadline += time.monotonic() - began
+            if self._inspect(wire) < max(schema.migrations()):
+                self._migrate(wire)
         except BaseException:
             wire.close()
             raise
         self.migrated = True
-        return wire, deadline
+        return wire
 
-    def _inspect(self, wire: Wire, deadline: float) -> int:
+    def spare(self, stop: Event | None = None) -> closing[Wire]:
+        """A connection outside the pool."""
+        return closing(self.connect(self.timeout, stop))
+
+    def _inspect(self, wire: Wire) -> int:
         """Refuses a database that Stoker can't use, sets up the session, and returns the schema's version."""
         [(pid, release, encoding, exists)] = wire.execute(
             "SELECT pg_backend_pid(), current_setting('server_version_num')::int, current_setting('server_encoding'),"
             f" EXISTS (SELECT FROM pg_tables WHERE schemaname = '{self.schema}' AND tablename = 'migrations')",
-            deadline,
+            self.timeout,
         )
         if release < 150000:
             raise StoreError(f"{self.label} is PostgreSQL {release // 10000}; Stoker needs 15 or later")
@@ -136,7 +134,7 @@ class Database:
             raise StoreError(f"{self.label} has the encoding {encoding}; Stoker needs a UTF8 database")
         wire.direct = pid == wire.pid
         query = f'SELECT coalesce(max(version), 0) FROM "{self.schema}".migrations' if exists else "SELECT 0"
-        version: int = wire.execute(f"{self._session}; {query}" if wire.direct else query, deadline)[0][0]
+        version: int = wire.execute(f"{self._session}; {query}" if wire.direct else query, self.timeout)[0][0]
         if version > (known := max(schema.migrations())):
             raise StoreError(
                 f"{self.label} has schema version {version}, from a newer release; this one knows {known}."
@@ -144,18 +142,18 @@ class Database:
             )
         return version
 
-    def _migrate(self, wire: Wire, deadline: float) -> None:
+    def _migrate(self, wire: Wire) -> None:
         try:
-            wire.execute(schema.script(self.schema), deadline)
+            wire.execute(schema.script(self.schema), self.timeout + _MIGRATION_ALLOWANCE)
         except StoreUnavailable:
             raise
         except StoreError as error:
             raise StoreError(f"{error}; run `stoker migrate` as a role that may create schema {self.schema}") from None
 
     def attempt(self, function: str, arguments: Mapping[str, Any]) -> None:
-        """For a call that may be lost, and must not hold up the one that it follows."""
+        """For a call that may be lost, and must not fail the one that it follows."""
         with suppress(StoreError):
-            self.call(function, arguments, timeout=min(self.timeout, 1.0))
+            self.call(function, arguments)
 
     def close(self) -> None:
         pool, self._pool = self._pool, _Pool()

@@ -67,12 +67,9 @@ class NotifyBell:
     def close(self) -> None:
         """It has no connections of its own, other than those that `listen` closes."""
 
-    def _deadline(self) -> float:
-        return time.monotonic() + self._database.timeout
-
     def _relay(self, wire: Wire, on_hint: Callable[[list[Head]], None], stop: Event) -> None:
         listen = f'LISTEN "{self._database.schema}"'
-        wire.execute(listen, self._deadline())
+        wire.execute(listen, self._database.timeout)
         on_hint([])
         pinged = time.monotonic()
         while not stop.is_set():
@@ -83,14 +80,15 @@ class NotifyBell:
                     heads = []
                 on_hint(heads)
             if time.monotonic() - pinged > _PING:  # silence may be a dead connection
-                wire.execute(listen, self._deadline())
+                wire.execute(listen, self._database.timeout)
                 pinged = time.monotonic()
 
     def _poll(self, wire: Wire, on_hint: Callable[[list[Head]], None], stop: Event) -> None:
         """Behind a pooler, LISTEN would deliver to whichever client next has that server connection."""
         seen: set[tuple[object, ...]] | None = None
         while not stop.is_set():
-            rows = set(self._database.call_on(wire, "survey", {}, self._deadline(), writes=False))
+            deadline = time.monotonic() + self._database.timeout
+            rows = set(self._database.call_on(wire, "survey", {}, deadline, writes=False))
             if seen is None or rows - seen:
                 on_hint([])
             seen = rows

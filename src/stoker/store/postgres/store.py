@@ -75,8 +75,9 @@ class PostgresStore(Store):
     def _written(self, change: Change, sent: float, now: float) -> None:
         self._clock.observe(sent, now)
         self._ringer.ring(*changes.hints(change, now))
-        # Producers fold too, as no worker may be running. By chance, as a process may make only one commit.
-        if _random() * _FOLD_AFTER < (len(change.jobs) + 99) // 100 + (20 if change.caps else 0):
+        # Producers fold too, as no worker may be running; by chance, as a process may make only one commit; and
+        # more often under a cap, whose check reads all the counters.
+        if _random() * _FOLD_AFTER < len({job.lane for job in change.jobs}) + (20 if change.caps else 0):
             self._database.attempt("fold", {})
 
     def claim(self, worker: str, token: str, quotas: Sequence[tuple[Head, int]]) -> list[Job]:
@@ -145,8 +146,8 @@ class PostgresStore(Store):
         if not groups:
             return []
         lanes, states = zip(*set(groups), strict=True)
-        rows = self._call("page", {"lanes": lanes, "states": states, "before": before or _LAST, "limit": limit})
-        return [job_id for (job_id,) in rows]
+        arguments = {"lanes": lanes, "states": states, "before": before or _LAST, "limit": limit}
+        return list(self._call("page", arguments)[0][0])
 
     def members(self, prefix: str, after: str, limit: int) -> list[tuple[str, str]]:
         return self._call("members", {"from": prefix, "after": after, "before": _past(prefix), "limit": limit})

@@ -40,27 +40,27 @@ class Address:
 class Wire:
     """Unusable after any error: close it."""
 
-    def __init__(self, address: Address, deadline: float, stop: Event | None = None) -> None:
+    def __init__(self, address: Address, timeout: float, stop: Event | None = None) -> None:
         self._label = address.label
         self._stop = stop
         self._prepared: dict[str, bytes] = {}
         self._loader = Transformer()
         self.direct = False  # no pooler lies between, so what the session sets up stays with it
+        deadline = time.monotonic() + timeout
         try:
             attempts = conninfo_attempts(address.options)
         except (psycopg.Error, UnicodeError) as error:
             raise connect_error(self._label, str(error)) from None
         for tried, attempt in enumerate(attempts):
             left = len(attempts) - tried
-            now = time.monotonic()
             try:
-                self._connect(make_conninfo("", **attempt), now + (deadline - now) / left)
+                self._connect(make_conninfo("", **attempt), (deadline - time.monotonic()) / left)
                 return
             except StoreUnavailable:
                 if left == 1:
                     raise
 
-    def _connect(self, conninfo: str, deadline: float) -> None:
+    def _connect(self, conninfo: str, patience: float) -> None:
         self._pg = pg = pq.PGconn.connect_start(conninfo.encode())
         status: int = pq.PollingStatus.WRITING
         try:
@@ -68,7 +68,7 @@ class Wire:
                 if pg.status == pq.ConnStatus.BAD:
                     raise connect_error(self._label, pg.error_message.decode(errors="replace"))
                 self._watch(select.POLLIN if status == pq.PollingStatus.READING else select.POLLOUT)
-                self._wait(deadline, writes=False)
+                self._wait(time.monotonic() + patience, writes=False)
                 status = pg.connect_poll()
         except BaseException:
             pg.finish()
@@ -90,21 +90,26 @@ class Wire:
         """An idle connection has something to read only when the server has hung up."""
         return bool(self._poller.poll(0))
 
-    def execute(self, sql: str, deadline: float) -> Rows:
+    def execute(self, sql: str, timeout: float) -> Rows:
         """Runs statements that have no parameters and are safe to repeat. Returns the last one's rows."""
-        return self._exchange(partial(self._pg.send_query, sql.encode()), deadline, writes=False)
+        return self._exchange(partial(self._pg.send_query, sql.encode()), time.monotonic() + timeout, writes=False)
 
     def query(self, sql: str, values: Sequence[bytes], deadline: float, writes: bool) -> Rows:
+        return self._exchange(partial(self._send, sql, values), deadline, writes)
+
+    def _send(self, sql: str, values: Sequence[bytes]) -> None:
+        pg = self._pg
         formats = [1] * len(values)
-        if not self.direct:
-            send = partial(self._pg.send_query_params, sql.encode(), values, None, formats, 1)
-            return self._exchange(send, deadline, writes)
-        name = self._prepared.get(sql)
-        if name is None:
-            name = b"stoker%d" % len(self._prepared)
-            self._exchange(partial(self._pg.send_prepare, name, sql.encode()), deadline, writes=False)
-            self._prepared[sql] = name
-        return self._exchange(partial(self._pg.send_query_prepared, name, values, formats, 1), deadline, writes)
+        if name := self._prepared.get(sql):
+            pg.send_query_prepared(name, values, formats, 1)
+        elif self.direct:
+            name = self._prepared[sql] = b"stoker%d" % len(self._prepared)
+            pg.enter_pipeline_mode()  # so that preparing costs no round trip of its own
+            pg.send_prepare(name, sql.encode())
+            pg.send_query_prepared(name, values, formats, 1)
+            pg.pipeline_sync()
+        else:
+            pg.send_query_params(sql.encode(), values, None, formats, 1)
 
     def _exchange(self, send: Callable[[], None], deadline: float, writes: bool) -> Rows:
         pg = self._pg
@@ -125,12 +130,16 @@ class Wire:
                     deadline += _READ_ALLOWANCE
                 result = pg.get_result()
                 if result is None:
-                    break
-                if result.status == pq.ExecStatus.FATAL_ERROR:
+                    if not pg.pipeline_status:
+                        break
+                elif result.status == pq.ExecStatus.PIPELINE_SYNC:
+                    pg.exit_pipeline_mode()
+                elif result.status == pq.ExecStatus.FATAL_ERROR:
                     sqlstate = result.error_field(pq.DiagnosticField.SQLSTATE) or b""
                     message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
                     raise statement_error(self._label, sqlstate.decode(), message.decode(errors="replace"), writes)
-                last = result
+                else:
+                    last = result
         except psycopg.Error as error:
             raise statement_error(self._label, "", str(error), writes) from None
         if last is None or not last.ntuples:

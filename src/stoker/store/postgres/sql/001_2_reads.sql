@@ -78,7 +78,8 @@ BEGIN
     UNION ALL (SELECT 'signal', '', 0, 0, '' FROM @schema.signals ORDER BY id LIMIT 1);
 END $$;
 
-CREATE FUNCTION @schema.held(p_worker text) RETURNS TABLE (o_id text, o_token text) LANGUAGE plpgsql STABLE @pinned AS $$
+CREATE FUNCTION @schema.held(p_worker text) RETURNS TABLE (o_id text, o_token text)
+LANGUAGE plpgsql STABLE @pinned AS $$
 BEGIN
     RETURN QUERY SELECT id, token FROM @schema.live WHERE state = 'running' AND worker = p_worker;
 END $$;
@@ -105,20 +106,36 @@ RETURNS TABLE (id text) LANGUAGE sql STABLE AS $$
         ORDER BY d.id DESC LIMIT p_limit)
 $$;
 
--- Only the groups with the highest first ids can reach the page, and only down to the lowest of those ids.
-CREATE FUNCTION @schema.page(p_lanes text[], p_states text[], p_before text, p_limit int8) RETURNS SETOF text
+-- Merges the groups in rounds. Each reads more than the last, but only from groups that can still reach the page.
+CREATE FUNCTION @schema.page(p_lanes text[], p_states text[], p_before text, p_limit int8) RETURNS text[]
 LANGUAGE plpgsql STABLE @pinned AS $$
+DECLARE
+    v_page text[] := '{}';
+    v_cursors text[] := array_fill(p_before, ARRAY[cardinality(p_lanes)]);
+    v_floor text := '';
+    v_step int8 := 1;
 BEGIN
-    RETURN QUERY
-    WITH leaders AS MATERIALIZED (
-        SELECT g.lane, g.state, top.id
-        FROM unnest(p_lanes, p_states) AS g (lane, state), @schema.newest(g.lane, g.state, '', p_before, 1) top
-        ORDER BY top.id COLLATE "C" DESC LIMIT p_limit
-    ), bound AS MATERIALIZED (
-        SELECT CASE WHEN count(*) = p_limit THEN min(id COLLATE "C") ELSE '' END AS id FROM leaders
-    )
-    SELECT n.id FROM bound, leaders, @schema.newest(leaders.lane, leaders.state, bound.id, p_before, p_limit) n
-    ORDER BY n.id COLLATE "C" DESC LIMIT p_limit;
+    WHILE p_lanes IS NOT NULL AND p_limit > 0 LOOP
+        WITH seen AS MATERIALIZED (
+            SELECT g.lane, g.state, n.id COLLATE "C"
+            FROM unnest(p_lanes, p_states, v_cursors) AS g (lane, state, before),
+                @schema.newest(g.lane, g.state, v_floor, g.before, v_step) n
+        ), merged AS MATERIALIZED (
+            SELECT ARRAY(
+                SELECT id FROM (SELECT id FROM seen UNION ALL SELECT unnest(v_page)) ids
+                ORDER BY id COLLATE "C" DESC LIMIT p_limit
+            ) AS page
+        )
+        SELECT (SELECT page FROM merged), array_agg(lane), array_agg(state), array_agg(lowest)
+        INTO v_page, p_lanes, p_states, v_cursors
+        FROM (
+            SELECT lane, state, min(id) AS lowest FROM seen GROUP BY 1, 2
+            HAVING count(*) = v_step AND min(id) > (SELECT coalesce(page[p_limit], '') FROM merged)
+        ) unfinished;
+        v_floor := coalesce(v_page[p_limit], '');
+        v_step := least(v_step * 4, p_limit);
+    END LOOP;
+    RETURN v_page;
 END $$;
 
 CREATE FUNCTION @schema.members(p_from text, p_after text, p_before text, p_limit int8)

@@ -87,13 +87,15 @@ BEGIN
         END IF;
     END IF;
     IF array_position(p_datas, NULL) IS NOT NULL THEN
-        PERFORM @schema.drop_records(ARRAY(SELECT name FROM unnest(p_names, p_datas) w (name, data) WHERE data IS NULL));
+        PERFORM @schema.drop_records(ARRAY(
+            SELECT name FROM unnest(p_names, p_datas) w (name, data) WHERE data IS NULL
+        ));
     END IF;
     RETURN true;
 END $$;
 
 -- Takes each job whose fence holds out of its place and puts it in the new one. Returns the ids of the others.
--- A null state deletes the job. Rows are deleted by ctid, which leaves the planner no choice of join.
+-- A null state deletes the job. Deleting by ctid, with IS TRUE hiding the fence, leaves the planner no choice of join.
 CREATE FUNCTION @schema.move_jobs(
     p_ids text[], p_lanes text[], p_priorities int8[], p_old_states text[], p_old_tokens text[],
     p_states text[], p_tokens text[], p_dues float8[], p_pasts bytea[], p_holds text[],
@@ -108,8 +110,9 @@ BEGIN
     IF p_old_states && c_live THEN
         WITH taken AS (
             DELETE FROM @schema.live l
-            USING (SELECT unnest(p_old_states) state, unnest(p_lanes) lane, unnest(p_ids) id, unnest(p_old_tokens) token) m,
-                LATERAL (SELECT ctid FROM @schema.live WHERE (state, lane, id) = (m.state, m.lane, m.id) LIMIT 1) spot
+            USING (
+                SELECT unnest(p_old_states) state, unnest(p_lanes) lane, unnest(p_ids) id, unnest(p_old_tokens) token
+            ) m, LATERAL (SELECT ctid FROM @schema.live WHERE (state, lane, id) = (m.state, m.lane, m.id) LIMIT 1) spot
             WHERE l.ctid = spot.ctid AND (l.state = m.state AND l.token = m.token) IS TRUE
             RETURNING l.id
         )
@@ -118,8 +121,9 @@ BEGIN
     IF p_old_states && c_final THEN
         WITH taken AS (
             DELETE FROM @schema.done d
-            USING (SELECT unnest(p_old_states) state, unnest(p_lanes) lane, unnest(p_ids) id, unnest(p_old_tokens) token) m,
-                LATERAL (SELECT ctid FROM @schema.done WHERE (state, lane, id) = (m.state, m.lane, m.id) LIMIT 1) spot
+            USING (
+                SELECT unnest(p_old_states) state, unnest(p_lanes) lane, unnest(p_ids) id, unnest(p_old_tokens) token
+            ) m, LATERAL (SELECT ctid FROM @schema.done WHERE (state, lane, id) = (m.state, m.lane, m.id) LIMIT 1) spot
             WHERE d.ctid = spot.ctid AND (d.state = m.state AND d.token = m.token) IS TRUE
             RETURNING d.id
         )

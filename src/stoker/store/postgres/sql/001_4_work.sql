@@ -17,7 +17,9 @@ BEGIN
                 SELECT ctid FROM @schema.live
                 WHERE state = 'ready' AND lane = p_lanes[i] AND priority = p_priorities[i]
                     AND (due, id) >= (p_dues[i], p_ids[i])
-                    AND NOT EXISTS (SELECT FROM @schema.records WHERE name = 'pause:' || split_part(p_lanes[i], E'\t', 1))
+                    AND NOT EXISTS (
+                        SELECT FROM @schema.records WHERE name = 'pause:' || split_part(p_lanes[i], E'\t', 1)
+                    )
                 ORDER BY due, id LIMIT p_limits[i] FOR UPDATE SKIP LOCKED
             ))
             RETURNING id, due, past, hold
