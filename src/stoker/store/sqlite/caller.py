@@ -1,8 +1,9 @@
 """Runs the store's work on a caller's own connection."""
 
+import contextlib
 import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from stoker.model.errors import StoreError
@@ -23,11 +24,9 @@ class CallerTransaction:
         require_library()
         self._database = database
         self._connection = connection
-        try:
+        with self._explained():
             self._session = Session(connection, database.namespace)
             path = os.fsdecode(self._session.one("PRAGMA database_list")[2])
-        except sqlite3.Error as error:
-            raise location.explain(error, database.path, writing=False) from error
         if not path or os.path.realpath(path) != database.path:
             raise StoreError(f"connection= is open on {path or 'a temporary database'}, not on {database.path}")
 
@@ -35,17 +34,20 @@ class CallerTransaction:
     def autocommits(self) -> bool:
         """No transaction is open, and the caller would never commit one."""
         connection = self._connection
-        manual = connection.isolation_level is None or getattr(connection, "autocommit", None) is True
-        return manual and not connection.in_transaction
+        with self._explained():
+            # From Python 3.12, `autocommit` overrules the isolation level, and False keeps a transaction open.
+            automatic = connection.isolation_level is None or getattr(connection, "autocommit", None) is True
+            return automatic and not connection.in_transaction
 
     def read(self, work: Callable[[Session], T]) -> T:
         # A transaction that reads first can't wait for the write lock later, so a read takes it too.
-        return self.write(work) if self._connection.in_transaction else self._database.read(work)
+        with self._explained():
+            return self._inside(work) if self._connection.in_transaction else self._database.read(work)
 
     def write(self, work: Callable[[Session], T]) -> T:
         if self.autocommits:
             return self._database.write(work)
-        try:
+        with self._explained():
             if self._connection.in_transaction:
                 return self._inside(work)
             self._database.prepare()
@@ -55,6 +57,11 @@ class CallerTransaction:
             except BaseException:
                 self._connection.rollback()
                 raise
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
         except sqlite3.Error as error:
             raise location.explain(error, self._database.path, writing=False) from error
 

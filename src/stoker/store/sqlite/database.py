@@ -20,6 +20,7 @@ OLDEST_LIBRARY: Final = (3, 35, 0)
 WAL_LIMIT: Final = 4 * 2**20
 _READERS: Final = 3
 _SETTINGS: Final = (
+    "PRAGMA page_size = 2048",  # for a new file: a small commit writes four pages
     "PRAGMA synchronous = FULL",
     "PRAGMA fullfsync = ON",
     "PRAGMA wal_autocheckpoint = 0",

@@ -96,6 +96,8 @@ class Session:
 
     def insert(self, template: str, width: int, values: Sequence[object]) -> int:
         """Put rows, laid end to end in `values`, in the place of `{rows}`. Returns how many went in."""
+        if len(values) == width:
+            return self._cursor.execute(render(template, self._namespace, 1, width), values).rowcount
         changed = 0
         for start in range(0, len(values), _MOST_ROWS * width):
             part = values[start : start + _MOST_ROWS * width]

@@ -41,8 +41,10 @@ SELECT {joined(*_CLAIMED, "s.hold")} FROM (
   WHERE state = 2 AND lane = ? AND priority = ? AND NOT EXISTS (SELECT 1 FROM {{records}} WHERE name = ?)
   ORDER BY due, id LIMIT ? + 0
 ) s CROSS JOIN {{jobs}} j ON j.id = s.id"""
-CLAIM = f"""UPDATE OR FAIL {{states}} SET state = 3, worker = ?, token = ?, started = ?
-WHERE state = 2 AND lane = ? AND id IN {_EACH}"""
+START = """INSERT OR FAIL INTO {states} (state, lane, id, priority, due, hold, past, worker, token, started)
+SELECT 3, lane, id, priority, due, hold, past, ?, ?, ? FROM {states} INDEXED BY {ready}
+WHERE state = 2 AND lane = ? AND priority = ? ORDER BY due, id LIMIT ? + 0"""
+DROP_READY = f"DELETE FROM {{states}} WHERE state = 2 AND lane = ? AND id IN {_EACH}"
 
 _RIPE = "FROM {states} INDEXED BY {scheduled} WHERE state = 0 AND due <= ? ORDER BY due, id LIMIT ? + 0"
 RIPE = f"SELECT {joined('lane', 'priority', ticks('due'))} FROM (SELECT lane, priority, due {_RIPE})"

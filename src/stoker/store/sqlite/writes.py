@@ -13,7 +13,7 @@ from stoker.store.sqlite.reads import CODES, MOST_BODIES
 from stoker.store.sqlite.session import Session, as_json, blobs, numbers, texts, times
 
 # A search of a WITHOUT ROWID table loads the whole of each long row that it passes, so long bodies lie elsewhere.
-_INLINE: Final = 700
+_INLINE: Final = 400
 
 
 class Writer:
@@ -107,7 +107,8 @@ class Writer:
         )
         if not ids:
             return []
-        self._session.run(sql.CLAIM, worker, token, self.now, lane, as_json(ids))
+        self._session.run(sql.START, worker, token, self.now, lane, priority, len(ids))
+        self._session.run(sql.DROP_READY, lane, as_json(ids))
         self._counts[lane, "ready"] -= len(ids)
         self._counts[lane, "running"] += len(ids)
         fixed = (ids, repeat(lane), repeat(priority), created, specs, payloads)
