@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.project import Project
 from tests.support.stores import KINDS, Backend
 
 
@@ -48,3 +49,9 @@ def backend(request, tmp_path):
 @pytest.fixture
 def store(backend):
     return backend.open()
+
+
+@pytest.fixture
+def project(backend, tmp_path):
+    with Project(backend, tmp_path) as project:
+        yield project

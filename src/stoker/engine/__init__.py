@@ -1,0 +1,1 @@
+"""Reads the store, asks policy, and commits; on a conflict, reads again."""

@@ -1,0 +1,1 @@
+"""A supervisor that runs no user code, over children that run all of it."""
