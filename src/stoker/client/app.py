@@ -6,11 +6,13 @@ from contextlib import AbstractContextManager
 from itertools import islice
 from typing import Any, TypeVar, overload
 
+from stoker.client.alerts import Alerts
 from stoker.client.declarations import Declarations
 from stoker.client.handle import FlowInfo, Handle
 from stoker.client.location import Location, locate, setting
 from stoker.client.producer import Item, Producer, Request
 from stoker.client.twins import iterate, on_connection, twin
+from stoker.client.webhooks import Webhooks
 from stoker.engine import control, reads
 from stoker.engine.advance import catch_up
 from stoker.engine.catalog import Catalog
@@ -31,7 +33,7 @@ R = TypeVar("R")
 MAX_SUBMISSION_BYTES = 256 << 20
 
 
-class Stoker(Declarations):
+class Stoker(Alerts, Webhooks, Declarations):
     """Connects to nothing until it is used. Safe to share between threads, and to use after a fork.
 
     `timeout` is how long a call waits for a store that is away. `max_payload` is in bytes, and `max_batch` in jobs.
@@ -48,7 +50,6 @@ class Stoker(Declarations):
         max_payload: int = codec.MAX_BYTES,
         max_batch: int = 100_000,
     ) -> None:
-        super().__init__()
         self.keep = optional_seconds(keep, "keep")
         self.timeout = seconds(timeout, "timeout", positive=True)
         self.max_payload = check_count(max_payload, "max_payload")
@@ -58,6 +59,7 @@ class Stoker(Declarations):
         self._lock = threading.Lock()
         self._asked = dispatch, namespace
         self._opened: tuple[Location, Catalog, Producer] | None = None
+        super().__init__()
         if url is not None or setting("STOKER_URL"):  # so that a bad URL fails here
             self.use(url)
 

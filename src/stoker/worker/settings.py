@@ -24,6 +24,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     lease: float = 10.0
     grace: float = 25.0
     max_memory: int | None = None  # bytes
+    health_port: int | None = None
     until_empty: bool = False
     log_level: str = "info"
     log_format: LogFormat = "text"

@@ -27,6 +27,7 @@ from stoker.worker.pool import CLEAN_UP_TIME
 from stoker.worker.process import Child, Pipes
 from stoker.worker.settings import Settings
 from stoker.worker.upkeep import Chores, Engine
+from stoker.worker.watch import Watch
 
 log = logging.getLogger("stoker")
 
@@ -101,6 +102,7 @@ class Supervisor:
         self.outbox.on_ready = self.engine.on_ready = self.claimer.hint
         self._next_patrol = 0.0
         self._registered = False
+        self.watch = Watch(self)
         if settings.until_empty:
             self.chores.add("empty", self._leave_if_empty, 0.1)
 
@@ -237,6 +239,7 @@ class Supervisor:
 
     def _leave(self) -> None:
         with contextlib.suppress(StoreError):
+            self.watch.close()
             patiently(self.lease.give_up, LAST_WRITE_TIME)
             with self.engine.turn:
                 catch_up(self.catalog, 0.5)

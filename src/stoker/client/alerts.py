@@ -1,0 +1,5 @@
+"""The app's alerts."""
+
+
+class Alerts:
+    """A base of `Stoker`."""

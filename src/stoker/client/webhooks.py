@@ -1,0 +1,5 @@
+"""The app's webhooks."""
+
+
+class Webhooks:
+    """A base of `Stoker`."""
