@@ -23,7 +23,7 @@ from stoker.model.errors import (
     StoreUnavailable,
     TooLarge,
 )
-from stoker.model.info import Attempt, JobInfo, WorkerInfo
+from stoker.model.info import Attempt, JobInfo, ScheduleInfo, WorkerInfo
 from stoker.model.options import Limit, Retry, Snooze
 from stoker.model.specs import FlowSpec, JobSpec, chain, group
 
@@ -49,6 +49,7 @@ __all__ = [
     "QueueFull",
     "Retry",
     "RetryAfter",
+    "ScheduleInfo",
     "Snooze",
     "Stoker",
     "StokerError",

@@ -11,6 +11,7 @@ from stoker.client.declarations import Declarations
 from stoker.client.handle import FlowInfo, Handle
 from stoker.client.location import Location, locate, setting
 from stoker.client.producer import Item, Producer, Request
+from stoker.client.schedules import Schedules
 from stoker.client.twins import iterate, on_connection, twin
 from stoker.client.webhooks import Webhooks
 from stoker.engine import control, reads
@@ -33,7 +34,7 @@ R = TypeVar("R")
 MAX_SUBMISSION_BYTES = 256 << 20
 
 
-class Stoker(Alerts, Webhooks, Declarations):
+class Stoker(Alerts, Webhooks, Schedules, Declarations):
     """Connects to nothing until it is used. Safe to share between threads, and to use after a fork.
 
     `timeout` is how long a call waits for a store that is away. `max_payload` is in bytes, and `max_batch` in jobs.

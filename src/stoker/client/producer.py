@@ -31,10 +31,12 @@ MAX_SHARING = 1000
 
 
 class Request:
-    __slots__ = ("answer", "items", "meta", "waiter")
+    __slots__ = ("answer", "claims", "items", "meta", "waiter")
 
-    def __init__(self, items: Sequence[Item], meta: dict[str, str] | None = None) -> None:
-        self.items, self.meta = items, meta
+    def __init__(
+        self, items: Sequence[Item], meta: dict[str, str] | None = None, claims: Sequence[tuple[str, str]] | None = None
+    ) -> None:
+        self.items, self.meta, self.claims = items, meta, claims
         self.answer: list[Receipt] | Exception = []
         self.waiter: Any = None  # a lock to release, or a future to resolve
 
@@ -144,7 +146,11 @@ class Producer:
         layout = self._layout
         if request.meta:
             layout = Layout(self._catalog.task, self._catalog.store.now, Spec(meta=request.meta))
-        return [item if isinstance(item, Submission) else layout.submission(item) for item in request.items]
+        claims = request.claims
+        return [
+            item if isinstance(item, Submission) else layout.submission(item, claims[index] if claims else None)
+            for index, item in enumerate(request.items)
+        ]
 
 
 def _serve(nudges: "SimpleQueue[Callable[[], None] | None]") -> None:

@@ -45,6 +45,25 @@ class JobInfo(Struct, frozen=True, kw_only=True):
         return "".join(attempt.log for attempt in self.attempts)
 
 
+class ScheduleInfo(Struct, frozen=True, kw_only=True):
+    name: str
+    runs: str  # a task's name, or the outline of a flow
+    cron: str | None
+    tz: str
+    every: float | None
+    missed: str
+    overlap: str
+    source: Literal["code", "stored"]
+    paused: bool
+    retired: bool  # it comes from code, and no live worker declares it
+    next_run: datetime | None
+    last_run: datetime | None
+    last_id: str | None
+    last_is_flow: bool
+    missed_at: datetime | None  # when a tick was last dropped after downtime
+    skipped_at: datetime | None  # when one was last skipped because the run before was unfinished
+
+
 class ChildInfo(Struct):
     pid: int
     role: str
@@ -69,7 +88,7 @@ class WorkerInfo(Struct, kw_only=True):
     queues: list[str] | None = None  # None for all but `other_queues`
     other_queues: list[str] = []
     tasks: list[str] = []
-    schedules: dict[str, str] = {}  # the name and digest of each that its code declares
+    release: str = ""  # a digest of the schedules that its code declares
     draining: bool = False
     cpu: float = 0.0  # the supervisor's own, as is `memory`
     memory: int = 0

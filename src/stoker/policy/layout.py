@@ -38,15 +38,16 @@ class Layout:
     def __init__(self, rules: Callable[[str], TaskRules], now: Callable[[], float], base: Spec = NO_SPEC) -> None:
         self._rules, self._now, self._base = rules, now, base
 
-    def submission(self, work: Work) -> Submission:
+    def submission(self, work: Work, claim: tuple[str, str] | None = None) -> Submission:
+        """`claim` is a record name and fingerprint for the work's key, where the caller has its own rule for those."""
         if isinstance(work, FlowSpec):
-            return self._flow(work)
+            return self._flow(work, claim)
         rules = work.rules or self._rules(work.task)
         job = self.job(work, rules, self._base, rules.debounce)
         made = Submission(job.id, work, (job,))
         if work.key is not None:
-            made.key_name = keys.key_name(rules.name, work.key)
-            made.key = keys.Key(job.id, keys.fingerprint(work, rules), self._now() + KEY_LIFE)
+            made.key_name, fingerprint = claim or (keys.key_name(rules.name, work.key), keys.fingerprint(work, rules))
+            made.key = keys.Key(job.id, fingerprint, self._now() + KEY_LIFE)
         elif rules.unique:
             made.key_name = keys.unique_name(rules.name, keys.fingerprint(work, rules))
             made.key, made.debounce = keys.Key(job.id), rules.debounce
@@ -68,15 +69,15 @@ class Layout:
             job.spec = pack(spec)
         return job
 
-    def _flow(self, work: FlowSpec) -> Submission:
+    def _flow(self, work: FlowSpec, claim: tuple[str, str] | None) -> Submission:
         now, members = self._now(), _Members(self, new_id(), "")
         members.add(work, (), "", flows.RESULTS, "")
         flow = flows.Flow(open=work.size, created=now, ended=0 if work.size else now, keep=members.keep, key=work.key)
         made = Submission(members.flow, work, members.jobs, members.writes)
         if work.key is not None:
             flow.keep_until = now + KEY_LIFE
-            made.key_name = keys.key_name("", work.key)
-            made.key = keys.Key(made.id, keys.flow_fingerprint(work), flow.keep_until, flow=True)
+            made.key_name, fingerprint = claim or (keys.key_name("", work.key), keys.flow_fingerprint(work))
+            made.key = keys.Key(made.id, fingerprint, flow.keep_until, flow=True)
         members.writes.append(Write(flows.flow_name(made.id), "", to_json(flow), flow.due(now)))
         return made
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from stoker.client.location import Location
 from stoker.model.details import Ending, Progress, Tallies
 from stoker.model.options import QueueRules, Role, RunIn, TaskRules
+from stoker.model.schedules import Definition
 from stoker.model.stored import Job
 
 T = TypeVar("T")
@@ -71,6 +72,7 @@ class Manifest(Struct):
     tasks: dict[str, TaskRules]
     queues: dict[str, QueueRules]
     roles: list[Role]
+    schedules: dict[str, Definition]
 
 
 class Ready(_Frame):

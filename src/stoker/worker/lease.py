@@ -16,6 +16,7 @@ from stoker.model.ids import new_token
 from stoker.model.info import ChildInfo, WorkerInfo
 from stoker.model.stored import Change, Job, Write
 from stoker.policy import leases, outcomes
+from stoker.policy.schedules import release_of
 from stoker.store.contract import Store
 from stoker.worker.crew import Crew
 from stoker.worker.duties import Duties
@@ -52,6 +53,7 @@ class Lease:
             queues=queues,
             other_queues=others,
             tasks=list(crew.manifest.tasks),
+            release=release_of(crew.manifest.schedules),
         )
         self.claiming = ""  # the token of the claim in flight
         self._usage = psutil.Process()

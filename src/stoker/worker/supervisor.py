@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 
+from stoker.engine import schedules
 from stoker.engine.advance import catch_up
 from stoker.engine.catalog import Catalog
 from stoker.engine.patience import patiently
@@ -102,6 +103,9 @@ class Supervisor:
         self.outbox.on_ready = self.engine.on_ready = self.claimer.hint
         self._next_patrol = 0.0
         self._registered = False
+        self.chores.add("schedule", lambda: schedules.tick(self.catalog))
+        if manifest.schedules:
+            self.chores.add("declare", lambda: schedules.declare(self.store, manifest.schedules), settings.lease)
         self.watch = Watch(self)
         if settings.until_empty:
             self.chores.add("empty", self._leave_if_empty, 0.1)
@@ -140,6 +144,7 @@ class Supervisor:
                 log.warning("%s. %s", finding.message.rstrip("."), finding.advice)
         self.crew.clock = self.store.now() - time.monotonic()
         self.lease.renew()
+        schedules.declare(self.store, self.crew.manifest.schedules)
         self._registered = True
 
     def _turn(self, longest: float = IDLE_TICK) -> None:

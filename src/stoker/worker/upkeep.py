@@ -95,7 +95,7 @@ class Chores:
         name = min(self._next, key=self._next.__getitem__)
         wait = self._next[name] - time.monotonic()
         if wait > 0:
-            self._wake.wait(wait)
+            self._wake.wait(min(wait, 60))
             self._wake.clear()
             return
         chore, period = self._chores[name]

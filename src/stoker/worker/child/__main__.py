@@ -82,7 +82,8 @@ def _load(boot: Boot, link: Link) -> Stoker:
 
 
 def _manifest(app: Stoker) -> Manifest:
-    return Manifest(app.location, app.keep, app.task_rules, app.queue_rules, list(app.roles.values()))
+    roles = list(app.roles.values())
+    return Manifest(app.location, app.keep, app.task_rules, app.queue_rules, roles, app.declared_schedules)
 
 
 def _open(app: Stoker, loop: asyncio.AbstractEventLoop, resources: contextlib.ExitStack) -> None:
