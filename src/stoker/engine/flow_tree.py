@@ -1,0 +1,172 @@
+"""Flows as people look at them: a listing, and one flow as a tree. The cost doesn't grow with a flow's size."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from stoker.engine import reads
+from stoker.model.details import Tallies, read_past, read_spec
+from stoker.model.stored import FINAL, Job, Record, split_lane
+from stoker.policy.flows import Chain, Flow, Stage, chain_name, flow_name, stage_name
+from stoker.store.contract import Store
+
+SHOWN = 10
+SAMPLE = 100  # jobs read from each part of a flow
+MAX_READS = 100  # parts of a flow that are sampled
+MAX_JOBS = 5000
+MAX_DEAD = 2000  # dead jobs looked through for those of this flow
+
+Place = tuple[str, int] | None  # a stage of a chain, or the flow itself
+
+
+class Node(Struct, kw_only=True):
+    """A flow or stage holds jobs and chains that run side by side. A chain holds stages that run in order."""
+
+    kind: Literal["flow", "chain", "stage", "job"]
+    name: str  # a job's task, or such as "stage 2"
+    state: str  # a job's state, or a flow's, or "waiting" for a stage whose turn hasn't come
+    id: str | None = None  # of a job or the flow
+    counts: dict[str, int] = {}  # of every job under it: unfinished, succeeded, dead and cancelled
+    tallies: Tallies = {}
+    error: str | None = None
+    children: "list[Node]" = []
+    folded: int = 0  # jobs under it that none of its children stands for
+
+    @property
+    def size(self) -> int:
+        return sum(self.counts.values())
+
+
+def flows(store: Store, before: str = "") -> Iterator[tuple[str, Flow]]:
+    """Each flow with its id, newest first, fetched as they are read. `before` is a flow's id."""
+    after = flow_name(before) if before else ""
+    while page := store.scan("flow:", after, 200, reverse=True):
+        for record in page:
+            if not (flow := msgspec.json.decode(record.data, type=Flow)).purging:
+                yield record.name.removeprefix("flow:"), flow
+        after = page[-1].name
+
+
+def counts_of(stage: Stage) -> dict[str, int]:
+    return {"unfinished": stage.open, "succeeded": stage.succeeded, "dead": stage.dead, "cancelled": stage.cancelled}
+
+
+def first_task(store: Store, flow_id: str) -> str | None:
+    """A flow has no name, so people know it by a task at its start."""
+    ids = [flow_id, *(job_id for _, job_id in store.members(f"{flow_id}/", "", 1))]
+    return next((split_lane(job.lane)[1] for job in store.get(ids, bodies=False)), None)
+
+
+def tree(store: Store, flow_id: str, shown: int | None = SHOWN) -> Node | None:
+    """No node gets more than `shown` children, and trouble comes first. None reads and shows every job."""
+    record = store.read([flow_name(flow_id)]).get(flow_name(flow_id))
+    if record is None or (flow := msgspec.json.decode(record.data, type=Flow)).purging:
+        return None
+    jobs = _every_job(store, flow_id) if shown is None else _sample(store, flow_id, flow, max(shown, SAMPLE))
+    root = Node(kind="flow", name="flow", id=flow_id, state=flow.state, counts=counts_of(flow), tallies=flow.tallies)
+    return _Builder(store, flow_id, jobs + store.get([flow_id], bodies=False), shown).fill(root, None)
+
+
+def _every_job(store: Store, flow_id: str) -> list[Job]:
+    return [job for page in reads.member_pages(store, f"{flow_id}/") for job in page]
+
+
+def _sample(store: Store, flow_id: str, flow: Flow, each: int) -> list[Job]:
+    """The start of each part, and the dead and running jobs that may lie deeper in."""
+    ids: list[str] = []
+    after, whole = "", False
+    for _ in range(MAX_READS):
+        members = store.members(f"{flow_id}/", after, each)
+        ids += [job_id for _, job_id in members]
+        if whole := len(members) < each and len(ids) >= sum(counts_of(flow).values()) - 1:
+            break
+        if len(members) < each or len(ids) >= max(MAX_JOBS, each):
+            break
+        part = members[-1][0].rpartition("/")[0]
+        after = f"{part}/~" if members[0][0].startswith(f"{part}/") else members[-1][0]
+    jobs = {job.id: job for job in store.get(ids, bodies=False)}
+    for state, any_there in ("dead", flow.dead), ("running", flow.open):
+        if any_there and not whole:
+            for task in {split_lane(job.lane)[1] for job in jobs.values()}:
+                for page in islice(reads.pages(store, reads.Filter(state, None, task)), MAX_DEAD // reads.PAGE):
+                    jobs |= {job.id: job for job in page if read_spec(job.spec).flow == flow_id}
+    return list(jobs.values())
+
+
+class _Builder:
+    def __init__(self, store: Store, flow_id: str, jobs: list[Job], shown: int | None) -> None:
+        self._flow, self._shown = flow_id, shown
+        # What lies directly in each place, in the order of making: jobs by id, and chains by name.
+        self._inside: dict[Place, dict[str, Job | None]] = defaultdict(dict)
+        chains = set()
+        for job in sorted(jobs, key=lambda job: job.id):
+            place: Place = None
+            for name, index in read_spec(job.spec).path:
+                self._inside[place][name] = None
+                place = name, index
+                chains.add(name)
+            self._inside[place][job.id] = job
+        found = store.read([chain_name(flow_id, name) for name in chains])
+        self._chains = {
+            name: msgspec.json.decode(record.data, type=Chain)
+            for name in chains
+            if (record := found.get(chain_name(flow_id, name)))
+        }
+        self._stages: dict[str, Record] = store.read(
+            [stage_name(flow_id, name, at) for name, chain in self._chains.items() for at in range(chain.size)]
+        )
+
+    def fill(self, node: Node, place: Place) -> Node:
+        children = []
+        for name, job in self._inside[place].items():
+            if job:
+                children.append(_job_node(job))
+            elif name in self._chains:  # or it has just been purged
+                children.append(self._chain(name, node.state == "waiting"))
+        return self._fold(node, children, self._shown)
+
+    def _chain(self, name: str, waiting: bool) -> Node:
+        chain, stages, total = self._chains[name], [], Stage()
+        for at in range(chain.size):
+            record = self._stages.get(stage_name(self._flow, name, at))
+            stage = msgspec.json.decode(record.data, type=Stage) if record else Stage()
+            stages.append(
+                self.fill(_stage_node("stage", f"stage {at + 1}", stage, waiting or at > chain.at), (name, at))
+            )
+            for field in "open", "succeeded", "dead", "cancelled":
+                setattr(total, field, getattr(total, field) + getattr(stage, field))
+            for tally, amount in stage.tallies.items():
+                total.tallies[tally] = total.tallies.get(tally, 0) + amount
+        # Stages are a flow's outline, so more of them are kept than of a group's members.
+        return self._fold(_stage_node("chain", "chain", total, waiting), stages, self._shown and 5 * self._shown)
+
+    @staticmethod
+    def _fold(node: Node, children: list[Node], most: int | None) -> Node:
+        urgency = {"dead": 0, "running": 1}
+        chosen = sorted(range(len(children)), key=lambda at: urgency.get(children[at].state, 2))[:most]
+        node.children = [children[at] for at in sorted(chosen)]
+        node.folded = max(0, node.size - sum(child.size for child in node.children))
+        return node
+
+
+def _stage_node(kind: Literal["chain", "stage"], name: str, stage: Stage, waiting: bool) -> Node:
+    flow = Flow(open=stage.open, dead=stage.dead, cancelled=stage.cancelled)
+    state = "waiting" if waiting and stage.open else flow.state
+    return Node(kind=kind, name=name, state=state, counts=counts_of(stage), tallies=stage.tallies)
+
+
+def _job_node(job: Job) -> Node:
+    past = read_past(job.past)
+    return Node(
+        kind="job",
+        name=split_lane(job.lane)[1],
+        id=job.id,
+        state=job.state,
+        counts=counts_of(Stage()) | {job.state if job.state in FINAL else "unfinished": 1},
+        tallies=past.tallies or {},
+        error=past.error or None,
+    )
