@@ -4,9 +4,10 @@ import contextlib
 import os
 import sqlite3
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from stoker.model.errors import StoreError
+from stoker.store.connections import libraries_of, unscoped
 from stoker.store.sqlite import location, schema
 from stoker.store.sqlite.database import Database, require_library
 from stoker.store.sqlite.session import Session
@@ -14,18 +15,45 @@ from stoker.store.sqlite.session import Session
 T = TypeVar("T")
 
 
+def _driver_connection(connection: Any) -> sqlite3.Connection:
+    libraries, found = libraries_of(connection), connection
+    try:
+        if "sqlalchemy" in libraries:
+            found = _under_sqlalchemy(unscoped(connection))
+        elif "django" in libraries and hasattr(connection, "ensure_connection"):
+            connection.validate_no_broken_transaction()
+            connection.ensure_connection()
+            found = connection.connection
+    except Exception as error:
+        message = str(error).partition("\n")[0]
+        raise StoreError(f"the connection= can't be used: {message}") from error
+    if not isinstance(found, sqlite3.Connection):
+        raise StoreError(
+            "on a SQLite store, connection= takes a blocking SQLite connection or session of sqlite3, SQLAlchemy or"
+            f" Django, not {type(connection).__module__}.{type(connection).__qualname__}"
+        )
+    return found
+
+
+def _under_sqlalchemy(connection: Any) -> object:
+    if hasattr(connection, "run_sync") or not hasattr(connection, "in_transaction"):
+        return None
+    if hasattr(connection, "get_bind"):  # a session
+        connection = connection.connection()
+    if not connection.in_transaction():
+        connection.begin()  # or else its commit() would not reach the driver
+    return connection.connection.driver_connection
+
+
 class CallerTransaction:
     """Stands in for a `Database`."""
 
     def __init__(self, database: Database, connection: object) -> None:
-        if not isinstance(connection, sqlite3.Connection):
-            kind = f"{type(connection).__module__}.{type(connection).__qualname__}"
-            raise StoreError(f"connection= must be a sqlite3.Connection on a SQLite store, not {kind}")
         require_library()
         self._database = database
-        self._connection = connection
+        self._connection = _driver_connection(connection)
         with self._explained():
-            self._session = Session(connection, database.namespace)
+            self._session = Session(self._connection, database.namespace)
             path = os.fsdecode(self._session.one("PRAGMA database_list")[2])
         if not path or os.path.realpath(path) != database.path:
             raise StoreError(f"connection= is open on {path or 'a temporary database'}, not on {database.path}")
