@@ -78,7 +78,7 @@ class Source(Struct, frozen=True):
 def _must_exist(path: str) -> None:
     if not os.path.exists(path):
         raise NotFound(
-            f"there is no store at {path}; name yours with --url, STOKER_URL or --app, or make one with `stoker migrate`"
+            f"there is no store at {path}; name one with --url, STOKER_URL or --app, or run `stoker migrate`"
         )
 
 
@@ -149,7 +149,7 @@ def log_options(function: F) -> F:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def limit_option(default: int) -> Callable[[F], F]:
+def limit_option(default: int, about: str = "The most to list") -> Callable[[F], F]:
     """Passes `limit`, which is None for all."""
     return click.option(
         "--limit",
@@ -158,7 +158,7 @@ def limit_option(default: int) -> Callable[[F], F]:
         metavar="N",
         default=default,
         callback=lambda _context, _option, value: value or None,
-        help=f"The most to list; 0 for all. [default: {default}]",
+        help=f"{about}; 0 for all. [default: {default}]",
     )
 
 

@@ -59,12 +59,8 @@ def note(text: str) -> None:
     say(text, err=True)
 
 
-def _json(value: Any) -> str:
-    return json.dumps(msgspec.to_builtins(value), indent=2)
-
-
 def print_json(value: Any) -> None:
-    click.echo(_json(value))
+    click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
 def print_json_list(values: Iterable[Any]) -> None:
@@ -110,6 +106,11 @@ def fields(values: Mapping[str, object]) -> None:
             say(Styled(f"{name:<{width}}  ", bold=True), value if isinstance(value, Styled) else _cell(value))
 
 
+def block(text: str, indent: int = 4) -> None:
+    """Indented, so that a job's own lines can't pass for the command's."""
+    say("\n".join(" " * indent + line for line in text.rstrip("\n").split("\n")))
+
+
 def shorten(text: str, width: int) -> str:
     return text if cell_len(text) <= width else set_cell_size(text, width - 3).rstrip() + "..."
 
@@ -149,7 +150,7 @@ def relative(when: datetime | None, now: float) -> str | None:
 
 
 def timestamp(when: datetime | None, now: float) -> str | None:
-    return when and f"{when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC ({relative(when, now)})"
+    return f"{when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC ({relative(when, now)})" if when else None
 
 
 def size(number: int) -> str:
@@ -157,9 +158,9 @@ def size(number: int) -> str:
 
 
 @contextmanager
-def progress(label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
+def progress(label: str, total: float | None = None, hidden: bool = False) -> Iterator[Callable[[float], None]]:
     """Gives a function that moves a bar on. The bar shows only on a terminal, and goes when the work is done."""
-    if not sys.stderr.isatty():
+    if hidden or not sys.stderr.isatty():
         yield lambda _: None
         return
     from rich.console import Console
@@ -167,5 +168,5 @@ def progress(label: str, total: float | None = None) -> Iterator[Callable[[float
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(one_line(label), total=total)
+        task = bar.add_task(one_line(label), total=total or None)
         yield lambda done: bar.advance(task, done)
