@@ -1,0 +1,1 @@
+"""Stoker beside other libraries. Each module needs an extra."""
