@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from stoker.client.app import Stoker
 from stoker.model.errors import NotFound, StokerError, StoreError
 from stoker.web.dashboard import actions, sessions
-from stoker.web.dashboard.pages import dead, flows, jobs, schedules, workers
+from stoker.web.dashboard.pages import dead, flows, jobs, overview, schedules, workers
 from stoker.web.dashboard.render import HERE, render
 from stoker.web.dashboard.sessions import Session
 from stoker.web.dashboard.visit import Page, Visit
@@ -30,6 +30,7 @@ from stoker.web.keys import Keys
 View = Callable[[Visit], Page | Response | str]  # text is another page to go to
 
 VIEWS: dict[str, View] = {
+    "/": overview.overview,
     "/jobs": jobs.listing,
     "/jobs/{id}": jobs.detail,
     "/jobs/{id}/json": jobs.whole,
@@ -166,8 +167,9 @@ def _with_headers(app: ASGIApp) -> ASGIApp:
                 headers.update(HEADERS | {"Cache-Control": "no-cache" if "etag" in headers else "no-store"})
             await send(message)
 
-        scope["stoker.prefix"] = scope.get("root_path", "")  # routing lengthens root_path on the way to a static file
-        await app(scope, receive, add)
+        prefix = scope.get("root_path", "").rstrip("/")
+        # Kept twice, because routing lengthens root_path on the way to a static file.
+        await app({**scope, "root_path": prefix, "stoker.prefix": prefix}, receive, add)
 
     return wrapped
 
@@ -202,7 +204,9 @@ def _set_cookie(request: Request, response: Response, value: str, life: int) -> 
 
 def _path(request: Request) -> str:
     """The path within the dashboard."""
-    return str(request.scope["path"].removeprefix(request.scope["stoker.prefix"]))
+    path: str = request.scope["path"]
+    prefix = request.scope["stoker.prefix"]
+    return path.removeprefix(prefix) if f"{path}/".startswith(f"{prefix}/") else path
 
 
 def _root(request: Request) -> str:
