@@ -4,6 +4,7 @@ from stoker.client.app import Stoker
 from stoker.client.context import JobContext, current_job
 from stoker.client.handle import FlowInfo, Handle
 from stoker.client.task import Task
+from stoker.model.alerts import Alert
 from stoker.model.details import Progress
 from stoker.model.errors import (
     EnqueueUnknown,
@@ -28,6 +29,7 @@ from stoker.model.options import Limit, Retry, Snooze
 from stoker.model.specs import FlowSpec, JobSpec, chain, group
 
 __all__ = [
+    "Alert",
     "Attempt",
     "EnqueueUnknown",
     "Fail",

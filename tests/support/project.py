@@ -47,7 +47,10 @@ async def ahold(name="go"):
 
 
 def hold_gil(seconds):
-    ctypes.PyDLL(None).sleep(seconds)
+    '''In one native call, which no signal cuts short.'''
+    libc, mutex, never = ctypes.PyDLL(None), (ctypes.c_long * 16)(), (ctypes.c_long * 16)()
+    libc.pthread_mutex_init(mutex, None), libc.pthread_cond_init(never, None), libc.pthread_mutex_lock(mutex)
+    libc.pthread_cond_timedwait(never, mutex, (ctypes.c_long * 2)(*divmod(int((time.time() + seconds) * 1e9), 10**9)))
 
 
 """

@@ -146,6 +146,9 @@ class Producer:
         layout = self._layout
         if request.meta:
             layout = Layout(self._catalog.task, self._catalog.store.now, Spec(meta=request.meta))
+            for item in request.items:
+                if isinstance(item, Submission):
+                    item.add_meta(request.meta)
         claims = request.claims
         return [
             item if isinstance(item, Submission) else layout.submission(item, claims[index] if claims else None)

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import threading
+import time
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -47,6 +48,12 @@ def alert_url() -> str:
     return url
 
 
+def _signing_keys() -> tuple[bytes, ...]:
+    from stoker.webhooks import signing
+
+    return signing.signing_keys() if os.environ.get(signing.SECRET, "").strip() else ()
+
+
 def poster(store: Store) -> "Poster | None":
     return Poster(store, url) if (url := alert_url()) else None
 
@@ -54,6 +61,7 @@ def poster(store: Store) -> "Poster | None":
 class Poster:
     def __init__(self, store: Store, url: str) -> None:
         self._store, self._url = store, urlsplit(url)
+        self._keys = _signing_keys()
         self.wake = threading.Event()
         self._posting = False
 
@@ -96,11 +104,14 @@ class Poster:
         from base64 import b64encode
         from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
+        from stoker.webhooks.signing import signed_headers
+
         url = self._url
         # Chat services show `text`, and take &, < and > in it for markup.
         text = f"Stoker {alert.kind} alert: {alert.message}".replace("&", "&amp;").replace("<", "&lt;")
         body = to_json({**msgspec.to_builtins(alert), "text": text.replace(">", "&gt;")})
-        headers = {"content-type": "application/json", "user-agent": "Stoker", "webhook-id": id}
+        headers = {"content-type": "application/json", "user-agent": "Stoker"}
+        headers |= signed_headers(self._keys, id, int(time.time()), body)
         if url.username is not None:
             login = f"{unquote(url.username)}:{unquote(url.password or '')}"
             headers["authorization"] = f"Basic {b64encode(login.encode()).decode()}"

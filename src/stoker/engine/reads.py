@@ -10,6 +10,7 @@ from stoker.model import details
 from stoker.model.details import AttemptNote, ProgressNote, read_past, read_spec
 from stoker.model.errors import InvalidInput
 from stoker.model.info import Attempt, JobInfo, WorkerInfo
+from stoker.model.secrets import visible_args
 from stoker.model.stored import FINAL, STATES, Job, Record, State, split_lane
 from stoker.model.values import brief, moment
 from stoker.policy.flows import RESULTS, then_part
@@ -111,7 +112,7 @@ def _describe(job: Job, notes: dict[str, bytes]) -> JobInfo:
         task=task,
         queue=queue,
         priority=job.priority,
-        args=plain(job.payload),
+        args=visible_args(task, plain(job.payload)),
         result=plain(job.result),
         error=past.error or None,
         progress=live.progress,

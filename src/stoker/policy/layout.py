@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.model.details import Path, Spec, pack, to_json
+from stoker.model.details import Path, Spec, pack, read_spec, to_json
 from stoker.model.errors import TooLarge
 from stoker.model.ids import new_id
 from stoker.model.options import Limit, QueueRules, TaskRules
@@ -30,6 +30,11 @@ class Submission(Struct, gc=False):
     key_name: str = ""
     key: keys.Key | None = None
     debounce: float = 0.0
+
+    def add_meta(self, meta: dict[str, str]) -> None:
+        for job in self.jobs:
+            spec = read_spec(job.spec)
+            job.spec = pack(replace(spec, meta=meta | (spec.meta or {})))
 
 
 class Layout:

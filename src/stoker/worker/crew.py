@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
+from stoker.model.alerts import ALERT_QUEUE
 from stoker.model.details import Ending, Outcome, read_past
 from stoker.model.errors import InvalidInput
 from stoker.model.options import QueueRules, Role, TaskRules
@@ -58,6 +59,9 @@ class Crew:
             if name not in roles:
                 raise InvalidInput(f"the app has no role {name!r}; it has {', '.join(roles)}")
         self.roles = {name: self._staff(roles[name]) for name in settings.roles or roles}
+        # Alert callbacks get past --queues, --role and busy children, since those may be the trouble.
+        self._alerts = Pool(self, "alerts", "process", 1, 1)
+        self.pools.append(self._alerts)
 
     def _staff(self, role: Role) -> dict[str, Pool]:
         processes = self._settings.processes or role.processes or allowed_cpus()
@@ -87,6 +91,8 @@ class Crew:
 
     def _find_route(self, queue: str, task: str) -> Route | None:
         rules, pools = self.manifest.tasks.get(task), self.roles.get(self._role_of.get(queue, REST))
+        if rules and queue == ALERT_QUEUE:
+            return Route(self._alerts, self._alerts, rules, None, False)
         if not rules or not pools or (self._settings.queues and queue not in self._settings.queues):
             return None
         pool = pools["process" if rules.name in self._isolated else rules.run_in]

@@ -42,7 +42,7 @@ class Boot(_Frame):
     app: str
     log_level: str
     log_format: Literal["text", "json"]
-    url: str | None = None
+    flags: tuple[str | None, str | None, str | None] = (None, None, None)  # --url, --dispatch and --namespace
     location: Location | None = None  # as the first child found it
 
 
@@ -77,6 +77,7 @@ class Manifest(Struct):
 
 class Ready(_Frame):
     manifest: Manifest | None
+    bystander: int  # the system's id of a thread that does nothing, so a signal to it interrupts nothing
 
 
 class BootFailed(_Frame):

@@ -146,7 +146,7 @@ class Pool:
             child.pinged, child.ponged, child.stalled = 0.0, child.heard, False
             self.crew.has_room.set()
         elif isinstance(reply, Ready):
-            child.ready, child.idle_since = True, child.heard
+            child.ready, child.idle_since, child.bystander = True, child.heard, reply.bystander
         elif isinstance(reply, BootFailed):
             child.boot_error = reply.traceback or reply.message
 

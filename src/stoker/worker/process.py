@@ -10,6 +10,7 @@ import sys
 import tempfile
 import termios
 import time
+from pathlib import Path
 
 import psutil
 
@@ -73,6 +74,7 @@ class Child:
         self._next = 1
         self.runs: dict[int, Run] = {}  # by number, in order
         self.ready = False
+        self.bystander = 0
         self.retiring = False  # it gets no more jobs, and leaves when it has none
         self.stalled = False  # it wasn't starting its jobs, and gets none until it answers a ping
         self.at_end = False
@@ -158,7 +160,22 @@ class Child:
         """`stack` has the answer a moment later, even while native code holds the GIL."""
         self._stacks.truncate(0)
         self.stack_asked = time.monotonic()
-        self.process.send_signal(DUMP_SIGNAL)
+        if self.ready and self.process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._thread_to_signal(), DUMP_SIGNAL)
+            self.send(Ping())  # wakes an idle loop, which adds where its jobs are waiting
+
+    def _thread_to_signal(self) -> int:
+        """Linux lets a signal name its thread. A sleeping job is spared it, as it would cut a native wait short.
+
+        A running one takes it itself, since another thread can't safely read a stack that is changing.
+        """
+        threads = list(Path(f"/proc/{self.pid}/task").glob("*"))
+        for thread in threads:
+            with contextlib.suppress(OSError):
+                if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
+                    return int(thread.name)
+        return self.bystander if any(thread.name == str(self.bystander) for thread in threads) else self.pid
 
     def stack(self) -> str:
         return os.pread(self._stacks.fileno(), 1 << 16, 0).decode(errors="replace")

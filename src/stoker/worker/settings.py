@@ -17,6 +17,8 @@ MIN_LEASE = 0.5
 class Settings(Struct, frozen=True, kw_only=True):
     app: str
     url: str | None = None
+    dispatch: str | None = None
+    namespace: str | None = None
     queues: tuple[str, ...] = ()
     roles: tuple[str, ...] = ()
     processes: int | None = None  # None leaves these two to the role, and then to the defaults

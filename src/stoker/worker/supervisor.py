@@ -56,7 +56,8 @@ def run_worker(settings: Settings) -> None:
     sys.setswitchinterval(0.0002)  # store threads retake the GIL often, and would wait 5 ms each time
     _allow_descriptors()
     pipes = Pipes()
-    first = Child(Boot(settings.app, settings.log_level, settings.log_format, settings.url), pipes)
+    flags = settings.url, settings.dispatch, settings.namespace
+    first = Child(Boot(settings.app, settings.log_level, settings.log_format, flags), pipes)
     if manifest := _describe_app(first, requests):
         Supervisor(settings, Crew(settings, manifest, first, pipes), requests).run()
 
@@ -72,7 +73,7 @@ def _describe_app(child: Child, requests: list[float]) -> Manifest | None:
         select.select([child.replies], [], [], 0.05)
         for reply in child.receive():
             if isinstance(reply, Ready):
-                child.ready = True
+                child.ready, child.bystander = True, reply.bystander
                 return reply.manifest
             if isinstance(reply, BootFailed):
                 raise AppFailed(reply.message, reply.traceback)
@@ -186,7 +187,7 @@ class Supervisor:
 
     def _leave_if_empty(self) -> None:
         crew = self.crew
-        if crew.active or len(self.outbox) or self.claimer.busy or self._requests:
+        if crew.active or len(self.outbox) or self.claimer.busy or self.watch.busy or self._requests:
             return
         # Counted on both sides of the survey, since a signal may turn into jobs, and a job into a signal.
         before, survey, after = self.store.counts(), self.store.survey(), self.store.counts()

@@ -11,6 +11,7 @@ import psycopg
 from psycopg.rows import tuple_row
 
 from stoker.model.errors import InvalidInput, StoreError, StoreUnavailable
+from stoker.store.connections import libraries_of, unscoped
 from stoker.store.postgres import schema
 from stoker.store.postgres.database import Database
 from stoker.store.postgres.errors import statement_error
@@ -75,7 +76,7 @@ def _on_loop(run: AsyncRunner, timeout: float) -> Runner:
 
 def _adapt(connection: Any, timeout: float) -> tuple[Runner, str]:
     """How to run a statement on this connection, and how to write a parameter in it."""
-    libraries = {kind.__module__.partition(".")[0] for kind in type(connection).__mro__}
+    libraries = libraries_of(connection)
     if isinstance(connection, psycopg.Connection):
         return partial(_psycopg, connection), "%s"
     if isinstance(connection, psycopg.AsyncConnection):
@@ -83,8 +84,7 @@ def _adapt(connection: Any, timeout: float) -> tuple[Runner, str]:
     if "asyncpg" in libraries and hasattr(connection, "is_in_transaction"):
         return _on_loop(partial(_asyncpg, connection), timeout), "${}"
     if "sqlalchemy" in libraries:
-        if hasattr(connection, "session_factory"):  # a scoped session, whose scope is the caller's thread or task
-            connection = connection()
+        connection = unscoped(connection)
         if hasattr(connection, "run_sync"):
             return _on_loop(partial(_sqlalchemy_async, connection), timeout), ":v{}"
         if hasattr(connection, "in_transaction"):

@@ -8,14 +8,17 @@ import logging
 import os
 import signal
 import sys
+import threading
 from typing import Any
 
 from stoker.client.app import Stoker
 from stoker.client.loading import load_app
+from stoker.client.redirect import redirect
 from stoker.model.errors import StokerError
 from stoker.worker import logs
 from stoker.worker.child import leftovers
 from stoker.worker.child.attempt import describe
+from stoker.worker.child.lifespans import open_lifespans
 from stoker.worker.child.link import JobLog, Link
 from stoker.worker.child.runner import Runner
 from stoker.worker.frames import DUMP_SIGNAL, Boot, BootFailed, Descriptors, Manifest, Order, Ready
@@ -39,7 +42,7 @@ def main() -> int:
         try:
             app = _load(boot, link)
             manifest = None if boot.location else _manifest(app)
-            _open(app, loop, resources)
+            open_lifespans(app, loop, resources)
         except BaseException as error:
             summary, trace = describe(error)
             plain = isinstance(error, StokerError) and trace.count('\n  File "') <= 1
@@ -49,7 +52,9 @@ def main() -> int:
         _on_shutdown_signals(lambda *_: setattr(runner, "terminated", True))
         leftovers.track_subprocesses()
         gc.freeze()  # the app's modules are here to stay, and needn't be scanned again
-        link.send(Ready(manifest))
+        bystander = threading.Thread(target=threading.Event().wait, name="stoker-bystander", daemon=True)
+        bystander.start()
+        link.send(Ready(manifest, bystander.native_id or 0))
         runner.serve(orders[1:])
     return 0
 
@@ -76,44 +81,14 @@ def _load(boot: Boot, link: Link) -> Stoker:
     root.addHandler(JobLog(link))
     if boot.location:
         app.use(boot.location.url, dispatch=boot.location.dispatch, namespace=boot.location.namespace)
-    elif boot.url:
-        app.use(boot.url)
+    else:
+        redirect(app, *boot.flags)
     return app
 
 
 def _manifest(app: Stoker) -> Manifest:
     roles = list(app.roles.values())
     return Manifest(app.location, app.keep, app.task_rules, app.queue_rules, roles, app.declared_schedules)
-
-
-def _open(app: Stoker, loop: asyncio.AbstractEventLoop, resources: contextlib.ExitStack) -> None:
-    for lifespan in app.lifespans:
-        manager = lifespan()
-        if isinstance(manager, contextlib.AbstractAsyncContextManager):
-            resources.callback(loop.run_until_complete, loop.run_until_complete(_hold(manager)))
-        else:
-            resources.enter_context(manager)
-
-
-async def _hold(manager: contextlib.AbstractAsyncContextManager[Any]) -> Any:
-    """Enters and leaves in one task, as task groups require. Returns the coroutine that leaves."""
-    entered, leave = asyncio.Event(), asyncio.Event()
-
-    async def inside() -> None:
-        async with manager:
-            entered.set()
-            await leave.wait()
-
-    async def close() -> None:
-        leave.set()
-        await task
-
-    task = asyncio.create_task(inside())
-    task.add_done_callback(lambda _: entered.set())
-    await entered.wait()
-    if task.done():
-        task.result()
-    return close()
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typing import Any
 from stoker.client.app import Stoker
 from stoker.client.context import JobContext, running
 from stoker.client.task import Task
-from stoker.model.details import Ending, read_past, read_spec
+from stoker.model.details import Ending, Spec, read_past, read_spec
 from stoker.model.errors import Fail, InvalidInput, RetryAfter, Stopped, StoreUnavailable
 from stoker.model.options import Snooze
 from stoker.model.signals import line
@@ -105,7 +105,7 @@ class Attempt(JobContext):
             if task.expect and not task.expect(value):
                 return self._ending("failed", error=f"the result {brief(value)} failed the task's expect=", final=True)
             if self.follow_up is not None:
-                layout = Layout(app.catalog.task, lambda: time.monotonic() + self.clock)
+                layout = Layout(app.catalog.task, lambda: time.monotonic() + self.clock, Spec(meta=self.meta or None))
                 ending.then = line(layout.growth(self.follow_up, self.id, read_spec(self.stored.spec)))
         except InvalidInput as error:
             return self._ending("failed", error=str(error), final=True)

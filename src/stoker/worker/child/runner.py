@@ -13,7 +13,7 @@ from stoker.client.app import Stoker
 from stoker.client.context import JobContext
 from stoker.model.details import Ending
 from stoker.model.errors import Stopped
-from stoker.worker.child import leftovers
+from stoker.worker.child import leftovers, stacks
 from stoker.worker.child.attempt import Attempt
 from stoker.worker.child.link import Link
 from stoker.worker.frames import STOP_SIGNAL, Begin, Done, Jobs, Order, Ping, Pong
@@ -29,6 +29,7 @@ class Runner:
         self._tasks: dict[int, asyncio.Task[Any]] = {}
         self._context = contextvars.copy_context()  # as the lifespan left it; each job gets a copy
         self._threads: ThreadPoolExecutor | None = None
+        stacks.dump_waits_too(link.fds.stacks, self._tasks)
 
     def is_draining(self) -> bool:
         return self._link.is_draining()

@@ -11,9 +11,23 @@ CREATE FUNCTION @schema.moment(p_seconds float8) RETURNS timestamptz LANGUAGE sq
     SELECT CASE WHEN p_seconds > 9e12 THEN 'infinity' WHEN p_seconds > 0 THEN to_timestamp(p_seconds) END
 $$;
 
+-- Hides a webhook's header values and the password in its URL, as model/secrets.py does.
+CREATE FUNCTION @schema.visible_args(p_task text, p_args jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN p_task <> 'stoker.webhook' THEN p_args WHEN jsonb_typeof(p_args) <> 'object' THEN '"***"' ELSE (
+        SELECT coalesce(jsonb_object_agg(key, CASE
+            WHEN key = 'url' AND jsonb_typeof(value) = 'string'
+                THEN to_jsonb(regexp_replace(value #>> '{}', '^([^/]*//)([^/?#:]*:)?[^/?#]*@', E'\\1\\2***@'))
+            WHEN key <> 'headers' OR jsonb_typeof(value) = 'null' THEN value
+            WHEN jsonb_typeof(value) <> 'object' THEN '"***"'
+            ELSE (SELECT coalesce(jsonb_object_agg(name, '***'::text), '{}') FROM jsonb_object_keys(value) AS name)
+        END), '{}') FROM jsonb_each(p_args)
+    ) END
+$$;
+
 CREATE VIEW @schema.jobs AS
 SELECT b.id, split_part(b.lane, E'\t', 1) AS queue, split_part(b.lane, E'\t', 2) AS task, p.state, b.priority,
-    @schema.readable(b.payload) AS args, @schema.readable(p.result) AS result, nullif(p.worker, '') AS worker,
+    @schema.visible_args(split_part(b.lane, E'\t', 2), @schema.readable(b.payload)) AS args,
+    @schema.readable(p.result) AS result, nullif(p.worker, '') AS worker,
     @schema.moment(b.created) AS created_at, @schema.moment(p.due) AS due_at,
     @schema.moment(p.started) AS started_at, @schema.moment(p.ended) AS ended_at
 FROM @schema.bodies b JOIN (
