@@ -46,25 +46,36 @@ class Watcher:
         self._catalog = catalog
         self.poster = notices.poster(catalog.store)
         self._next = 0.0  # monotonic
+        self._news_at = 0.0  # on the store's clock; a look that began later will have seen the news
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._news_at or (self.poster and self.poster.busy))
+
+    def hurry(self) -> None:
+        """Asks for a look soon, as something has just been stored."""
+        self._news_at = self._catalog.store.now()
 
     def wait(self) -> float:
-        return max(0.0, self._next - time.monotonic())
+        return 0.0 if self._news_at else max(0.0, self._next - time.monotonic())
 
-    def step(self, period: float = PERIOD) -> bool:
-        """Takes a look, unless anyone has within `period`. True if it did."""
+    def step(self, least_gap: float = URGENT_PERIOD) -> None:
+        """Takes a look, unless someone else's is recent enough."""
         store = self._catalog.store
         self._next = time.monotonic() + PERIOD * random.uniform(1, 1.2)
         turn = store.read([TURN]).get(TURN)
-        looked = False
-        if turn is None or not -PERIOD < store.now() - turn.written < period:
+        last = turn.written if turn else 0.0
+        seen = last > self._news_at
+        if not -PERIOD < store.now() - last < (PERIOD if seen else least_gap):
             with contextlib.suppress(Conflict):
                 mine = new_token()
                 store.commit(Change(writes=[Write(TURN, turn.version if turn else "", b"{}")], version=mine))
                 self._send(Look(self._catalog), mine)
-                looked = True
+                seen = True
         if self.poster:
             self.poster.wake.set()
-        return looked
+        if seen:
+            self._news_at = 0.0
 
     def _send(self, look: Look, turn: str) -> None:
         draft, fresh = look.draft, []

@@ -125,8 +125,7 @@ def backlogs(
 
 
 def unserved(heads: Iterable[Head], counts: Counts, fleet: Fleet, now: float) -> Iterator[Sighting]:
-    claiming = [worker for worker in fleet.live if not worker.draining]
-    alike = {(str(one.queues), str(one.other_queues), hash(tuple(one.tasks))): one for one in claiming}.values()
+    alike = {(str(one.queues), str(one.other_queues), hash(tuple(one.tasks))): one for one in fleet.live}.values()
     stranded = [
         head
         for head in heads
@@ -134,7 +133,7 @@ def unserved(heads: Iterable[Head], counts: Counts, fleet: Fleet, now: float) ->
     ]
     for queue, lined in _by_queue(stranded).items():
         oldest, count, tasks = lined[0], _ready(lined, counts), {split_lane(head.lane)[1] for head in lined}
-        why = "no live worker can run them" if claiming else "no worker is running"
+        why = "no live worker can run them" if fleet.live else "no worker is running"
         message = (
             f"the queue {queue} has {_many(count, 'ready job')} of {_names(tasks)}, "
             f"the oldest for {_span(now - oldest.due)}, and {why}"
@@ -203,8 +202,8 @@ def reported(report: Report, unfinished: Collection[str], now: float) -> Sightin
     return Sighting(replace(alert, stack=report.stack or None))
 
 
-def silence(task: str, allowed: float, since: float, job_id: str, stack: str) -> Report:
-    return Report("silent", task, since, since, jobs=[job_id], detail=f"over {_span(allowed)}", stack=stack)
+def silence(task: str, allowed: float, since: float, count: int, job_id: str, stack: str) -> Report:
+    return Report("silent", task, since, since, count, [job_id], f"over {_span(allowed)}", stack)
 
 
 def follow(old: Raised | None, sighting: Sighting | None, now: float) -> tuple[Raised | None, bool]:
