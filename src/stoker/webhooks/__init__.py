@@ -1,1 +1,1 @@
-"""Signed, guarded delivery of webhooks. Only `sender` and `courier` import asyncio and aiohttp."""
+"""Signed, guarded delivery of webhooks. Only `sender` imports aiohttp."""

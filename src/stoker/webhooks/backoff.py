@@ -42,7 +42,7 @@ class Backoff:
         return True
 
     def failed(self, host: str, now: float) -> None:
-        trouble = self._hosts[host] = self._hosts.pop(host, None) or _Trouble()
+        trouble = self._hosts[host] = self._hosts.pop(host, _Trouble())  # last in the dict, so forgotten last
         trouble.failures += 1
         if trouble.failures >= STREAK:
             trouble.pause = trouble.pause or FIRST_PAUSE

@@ -9,6 +9,7 @@ from typing import Any, Self
 import aiohttp
 import msgspec
 from aiohttp.abc import AbstractResolver, ResolveResult
+from aiohttp.http import HttpProcessingError
 
 from stoker.webhooks.addresses import refusal
 from stoker.webhooks.replies import DeliveryFailed, Refused, Reply, excerpt, failure
@@ -138,7 +139,7 @@ async def _read_start(response: aiohttp.ClientResponse) -> str:
     try:
         while len(data) < MAX_READ and not content.at_eof():
             data += await content.read(MAX_READ - len(data))
-    except (aiohttp.ClientError, OSError):
+    except (aiohttp.ClientError, HttpProcessingError, OSError):
         response.close()
     return data.decode(errors="replace")
 

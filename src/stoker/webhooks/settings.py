@@ -13,7 +13,6 @@ from stoker.webhooks.addresses import Networks
 from stoker.webhooks.target import check_target
 
 PREFIX = "STOKER_WEBHOOK_"
-NONE = "none"
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -22,7 +21,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     proxy: str | None = None
     timeout: float = 15.0
     delays: tuple[float, ...] = DEFAULT_DELAYS
-    concurrency: int | None = 32
+    concurrency: int | None = None
     rate: str | None = None
 
     @property
@@ -53,20 +52,16 @@ def _proxy(text: str, variable: str) -> str:
 
 
 def _delays(text: str, variable: str) -> tuple[float, ...]:
-    return () if text == NONE else tuple(parse_duration(word, variable) for word in text.split(","))
+    return () if text == "none" else tuple(parse_duration(word, variable) for word in text.split(","))
 
 
-def _concurrency(text: str, variable: str) -> int | None:
-    if text == NONE:
-        return None
+def _concurrency(text: str, variable: str) -> int:
     if not (text.isdecimal() and len(text) < 10 and int(text)):
-        raise InvalidInput(f"{variable} must be a whole number of 1 or more, or '{NONE}', not {brief(text)}")
+        raise InvalidInput(f"{variable} must be a whole number of 1 or more, not {brief(text)}")
     return int(text)
 
 
-def _rate(text: str, variable: str) -> str | None:
-    if text == NONE:
-        return None
+def _rate(text: str, variable: str) -> str:
     try:
         parse_rate(text)
     except InvalidInput as error:
