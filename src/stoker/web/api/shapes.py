@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
 
 from stoker.model.alerts import Alert
 from stoker.model.details import Tallies
@@ -39,7 +39,7 @@ NO_OPTIONS = Options().options()
 
 class Job(Options, kw_only=True):
     task: str
-    args: Raw = NO_ARGS
+    args: Raw = field(default_factory=lambda: NO_ARGS)  # a schema has no way to show this default
 
 
 class Work(Job, kw_only=True):
