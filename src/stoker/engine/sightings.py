@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 import msgspec
+from msgspec.structs import replace
 
 from stoker.engine import reads, schedules
 from stoker.engine.catalog import Catalog
@@ -74,12 +75,26 @@ class Look:
             return (declared.get(queue) or draft.get(f"queue:{queue}", QueueRules) or QueueRules(queue)).backlog
 
         found = list(alerts.backlogs(heads, self._counts, allowed, self.now))
-        if found:
-            oldest = self._store.get([one.alert.job_id or "" for one in found], bodies=False)
-            plain = {job.id for job in oldest if not alerts.came_back(job)}
-            for one in found:
-                one.sure = one.alert.job_id in plain
-        return [*found, *alerts.unserved(heads, self._counts, self.fleet, self.now)]
+        found += alerts.unserved(heads, self._counts, self.fleet, self.now)
+        self._name_jobs(found)
+        return found
+
+    def _name_jobs(self, found: list[Sighting]) -> None:
+        # Each comes with the time by which a job must have been ready to be at fault.
+        wanted = [(one, one.head, self.now - one.alert.since.timestamp() + one.head.due) for one in found if one.head]
+        ids = [head.id or self._made_before(head.lane, by) for _, head, by in wanted]
+        jobs = {job.id: job for job in self._store.get(list(set(ids) - {""}), bodies=False)} if ids else {}
+        for (one, _, by), id in zip(wanted, ids, strict=True):
+            job = jobs[id] if id in jobs and jobs[id].due <= by else None
+            one.alert = replace(one.alert, job_id=job.id if job else None)
+            if one.alert.kind == "backlog":
+                one.sure = job is not None and not alerts.came_back(job)
+
+    def _made_before(self, lane: str, time: float) -> str:
+        """A ready job, for a store whose heads name none. Ids begin with the microsecond of their making."""
+        ready: list[tuple[str, State]] = [(lane, "ready")]
+        ids = self._store.page(ready, f"{int(time * 1e6):013x}".ljust(24, "f"), 1) or self._store.page(ready, "", 1)
+        return ids[0] if ids else ""
 
     def _dead(self) -> list[Sighting]:
         totals: Counter[str] = Counter()

@@ -38,6 +38,7 @@ class Sighting(Struct):
 
     alert: Alert
     sure: bool = True
+    head: Head | None = None  # where the jobs at fault begin, if they are ready
 
 
 def _alert(kind: Kind, subject: str, message: str, since: float, count: int = 1, job_id: str | None = None) -> Alert:
@@ -121,7 +122,7 @@ def backlogs(
                 f"the queue {queue} has {_many(count, 'ready job')}, "
                 f"and the oldest has waited {_span(now - oldest.due)}"
             )
-            yield Sighting(_alert("backlog", queue, message, oldest.due + most, count, oldest.id))
+            yield Sighting(_alert("backlog", queue, message, oldest.due + most, count), head=oldest)
 
 
 def unserved(heads: Iterable[Head], counts: Counts, fleet: Fleet, now: float) -> Iterator[Sighting]:
@@ -138,12 +139,13 @@ def unserved(heads: Iterable[Head], counts: Counts, fleet: Fleet, now: float) ->
             f"the queue {queue} has {_many(count, 'ready job')} of {_names(tasks)}, "
             f"the oldest for {_span(now - oldest.due)}, and {why}"
         )
-        yield Sighting(_alert("unserved", queue, message, oldest.due + UNSERVED_AFTER, count, oldest.id), fleet.sure)
+        yield Sighting(_alert("unserved", queue, message, oldest.due + UNSERVED_AFTER, count), fleet.sure, oldest)
 
 
 def came_back(job: Job) -> bool:
     """Such a job keeps its first place in the lane, so its due time overstates how long it has been ready."""
-    return bool(job.hold) or read_past(job.past).began
+    past = read_past(job.past)
+    return bool(job.hold or past.returns or past.crashes)
 
 
 def dead(task: str, count: int, example: Job | None, now: float) -> Sighting:

@@ -1,5 +1,6 @@
 """Counts the attempts that end in this worker, notes those that call for an alert, and adds both to the store."""
 
+import math
 import threading
 from collections import defaultdict
 
@@ -17,7 +18,7 @@ from stoker.store.contract import Store
 from stoker.worker.crew import Ended
 from stoker.worker.runs import Run
 
-SAMPLES = 12  # of one lane's successes in one batch
+SAMPLES = 12  # at most, of one lane's successes in one batch
 MARK_LIFE = 3600.0
 
 _NOT_ATTEMPTS = ("unstarted", "unknown", "expired")
@@ -104,7 +105,7 @@ class Meter:
         total, count = self._stats_of(entries[0][0]), len(entries)
         total.outcomes["succeeded"] = total.succeeded + count
         point.succeeded += count
-        stride = -(-count // SAMPLES)
+        stride = max(math.isqrt(count), -(-count // SAMPLES))
         for first in range(0, count, stride):
             weight = min(stride, count - first)
             run, ending = entries[first + weight // 2]
