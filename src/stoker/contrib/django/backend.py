@@ -1,5 +1,7 @@
 """The backend for Django's tasks framework."""
 
+from __future__ import annotations  # Django's classes are generic only in their stubs
+
 from dataclasses import field, make_dataclass
 from typing import Any
 

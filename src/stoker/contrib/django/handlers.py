@@ -1,5 +1,7 @@
 """Declares each of Django's tasks on the Stoker app, with a handler that sends Django's signals."""
 
+from __future__ import annotations  # Django's classes are generic only in their stubs
+
 import functools
 import inspect
 import json

@@ -1,5 +1,7 @@
 """Shows a Stoker job as Django's TaskResult."""
 
+from __future__ import annotations  # Django's classes are generic only in their stubs
+
 import builtins
 import inspect
 import re
