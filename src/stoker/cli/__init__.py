@@ -1,6 +1,7 @@
 """The `stoker` command. Each subcommand is the `command` of its own module, imported only when it runs."""
 
 import importlib
+import io
 import os
 import re
 import signal
@@ -93,3 +94,5 @@ def main() -> None:
 
     Commands find the store through --url or STOKER_URL, or through an app (--app or STOKER_APP).
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name in any script must print in any locale

@@ -41,7 +41,7 @@ def job_from(app: Stoker, task: str, text: str) -> JobSpec[Any]:
         arguments = _parse(text)
         if not isinstance(arguments, dict):
             raise InvalidInput(f"expected one JSON object of arguments by name, such as {_EXAMPLE}; got {brief(text)}")
-        msgspec.json.decode(data)  # stricter than `json` about NaN, overflow and half characters
+        msgspec.json.decode(data)  # stricter than `json` about overflow and half characters
         payload = msgspec.json.format(data, indent=-1)
     except InvalidInput:
         raise
@@ -70,7 +70,11 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-_parse = json.JSONDecoder(object_pairs_hook=_no_repeats).decode
+def _no_constant(name: str) -> None:
+    raise InvalidInput(f"JSON can't hold {name}; write null or a number")
+
+
+_parse = json.JSONDecoder(object_pairs_hook=_no_repeats, parse_constant=_no_constant).decode
 
 
 def jobs_from(
@@ -86,6 +90,8 @@ def jobs_from(
                 raise TooLarge(f"the line is far past the size limit of {app.max_payload:,} bytes for one job")
             if line.isspace():
                 continue
+            if line.lstrip().startswith("[") or line.strip() == "{":
+                raise InvalidInput("JSON Lines has one whole object to a line, not a list or an object over many lines")
             job = job_from(app, task, line.rstrip())
             jobs, size = jobs + 1, size + len(job.payload)
             if jobs > app.max_batch:

@@ -89,7 +89,7 @@ def _load(target: str) -> Stoker:
         from stoker.worker.child.attempt import describe
         from stoker.worker.supervisor import AppFailed
 
-        summary, trace = describe(error)
+        summary, trace = describe(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
         if isinstance(error, StokerError) and trace.count('\n  File "') <= 1:
             raise
         raise AppFailed(summary, trace) from None
@@ -154,7 +154,7 @@ def limit_option(default: int, about: str = "The most to list") -> Callable[[F],
     return click.option(
         "--limit",
         "-n",
-        type=click.IntRange(0, 2**62),
+        type=click.IntRange(0, 10**9),
         metavar="N",
         default=default,
         callback=lambda _context, _option, value: value or None,

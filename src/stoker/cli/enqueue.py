@@ -1,7 +1,7 @@
 """`stoker enqueue`."""
 
 import os
-from typing import IO, Any
+from typing import Any
 
 import click
 
@@ -17,7 +17,10 @@ from stoker.model.specs import JobSpec
 @click.argument("task")
 @click.option("--args", metavar="JSON", help="""The arguments by name, such as '{"path": "a.png"}'.""")
 @click.option(
-    "--file", "-f", type=click.File("rb"), help="A JSON Lines file with one job's arguments to a line; - for stdin."
+    "--file",
+    "-f",
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
+    help="A JSON Lines file with one job's arguments to a line; - for stdin.",
 )
 @click.option("--queue", metavar="NAME", help="Overrules the task's own queue.")
 @click.option("--priority", type=int, metavar="N", help="From -100 to 100, higher first.")
@@ -30,7 +33,7 @@ from stoker.model.specs import JobSpec
 @json_option
 @store_options
 def command(
-    source: Source, task: str, args: str | None, file: IO[bytes] | None, key: str | None, as_json: bool, **options: Any
+    source: Source, task: str, args: str | None, file: str | None, key: str | None, as_json: bool, **options: Any
 ) -> None:
     """Add one job and print its id, or add all of a file's jobs or none.
 
@@ -58,15 +61,16 @@ def command(
     warn_if_unknown(app, task)
 
 
-def _many(app: Stoker, task: str, file: IO[bytes], key: str | None, options: dict[str, Any], as_json: bool) -> None:
-    if file.isatty():
-        output.note("Type one JSON object to a line, then Ctrl-D.")
-    name = str(file.name).strip("<>")
-    with output.progress(f"Reading {name}", os.fstat(file.fileno()).st_size, hidden=file.isatty()) as advance:
-        jobs = [
-            job.options(key=key and f"{key}:{number}", **options)
-            for number, job in enumerate(jobs_from(app, task, file, name, advance), 1)
-        ]
+def _many(app: Stoker, task: str, path: str, key: str | None, options: dict[str, Any], as_json: bool) -> None:
+    name, size = ("stdin", None) if path == "-" else (path, os.path.getsize(path))
+    with click.open_file(path, "rb") as file:
+        if file.isatty():
+            output.note("Type one JSON object to a line, then Ctrl-D.")
+        with output.progress(f"Reading {name}", size, hidden=file.isatty()) as advance:
+            jobs = [
+                job.options(key=key and f"{key}:{number}", **options)
+                for number, job in enumerate(jobs_from(app, task, file, name, advance), 1)
+            ]
     with output.progress(f"Storing {output.count(len(jobs), 'job')}"):
         handles = app.enqueue_many(jobs)
     if as_json:

@@ -93,7 +93,7 @@ def show(source: Source, id: str, limit: int | None, as_json: bool) -> None:
             "key": flow.key,
             "created": output.timestamp(flow.created, now),
             "ended": output.timestamp(flow.ended, now),
-            "jobs": _counts(root),
+            "size": _counts(root),
             "tallies": output.tallies(root.tallies) or None,
         }
     )
@@ -105,7 +105,9 @@ def show(source: Source, id: str, limit: int | None, as_json: bool) -> None:
 
 
 def _counts(node: Node) -> str:
-    return ", ".join(f"{number:,} {state}" for state, number in node.counts.items() if number) or "none"
+    if node.size == node.counts.get(node.state, node.counts["unfinished"]):  # its state says the rest
+        return output.count(node.size, "job")
+    return ", ".join(f"{number:,} {state}" for state, number in node.counts.items() if number)
 
 
 def _branches(node: Node, indent: str) -> Iterator[Line]:
@@ -123,7 +125,7 @@ def _branches(node: Node, indent: str) -> Iterator[Line]:
             *(f"  {output.one_line(detail)}" for detail in details if detail),
         ]
         yield from _branches(child, indent + ("   " if last else "│  "))
-    if node.folded:
+    if node.folded and node.children:
         yield [f"{indent}└─ and {output.count(node.folded, 'more job')}"]
 
 

@@ -15,6 +15,7 @@ from stoker.engine import control, reads
 from stoker.engine.catalog import Catalog
 from stoker.model.details import Progress
 from stoker.model.errors import InvalidInput, NotFound
+from stoker.model.ids import is_id
 from stoker.model.info import JobInfo
 from stoker.model.stored import FINAL, STATES, Job
 
@@ -97,7 +98,7 @@ def show(source: Source, id: str, as_json: bool) -> None:
     try:
         job = app.get(id)
     except NotFound:
-        if id.isalnum() and control.read_flow(app.store, id):
+        if is_id(id) and control.read_flow(app.store, id):
             raise NotFound(f"{id} is a flow; use `stoker flows show {id}`") from None
         raise
     if as_json:

@@ -13,7 +13,7 @@ _CLOCK = re.compile(
     r"(?<![\d:+])(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?|(?= ?[ap]\.?m\b))"
     r"(?: ?(?P<half>[ap])\.?m\b\.?)?"
 )
-_OFFSET = re.compile(r"(?:\b(?:utc|gmt) ?|^ ?| )([+-])(\d\d?)(?::?(\d\d))?(?!\d)")
+_OFFSET = re.compile(r"(?:(?<!/)\b(?:utc|gmt) ?|^ ?| )([+-])(\d\d?)(?::?(\d\d))?(?!\d)")
 _UTC = re.compile(r"\b(?:z|utc|gmt)\b")
 _REGION = re.compile(r"\[?\b([a-z]{2,}/[a-z][\w/+-]*)\]?")
 _WEEKDAY = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)(?:s|r|rs)?(?:day|nesday|urday)?\b")
@@ -34,7 +34,9 @@ def parse_time(text: str) -> datetime:
 
 def parse_deadline(text: str) -> float | datetime:
     """A duration from now, or else a moment."""
-    return parse_time(text) if re.search(r"[:/]|\d-|\d ?[ap]\.?m\b", text, re.I) else parse_duration(text, "the value")
+    return (
+        parse_time(text) if re.search(r"[:/@]|\d[-t]|\d ?[ap]\.?m\b", text, re.I) else parse_duration(text, "the value")
+    )
 
 
 def _read(typed: str) -> datetime:

@@ -37,8 +37,9 @@ def command(source: Source, **options: Any) -> None:
 
     APP is module:attribute, module or file.py, else STOKER_APP. With neither, this delivers webhooks and nothing else.
     """
-    store = {name: value for name in ("url", "dispatch", "namespace") if (value := getattr(source, name))}
-    settings = Settings(app=source.app or RELAY_APP, **store, **options)
+    settings = Settings(
+        app=source.app or RELAY_APP, url=source.url, dispatch=source.dispatch, namespace=source.namespace, **options
+    )
     if not source.app:
         handler = logs.configure(settings.log_level, settings.log_format)
         logging.getLogger("stoker").warning(

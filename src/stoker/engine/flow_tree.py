@@ -1,4 +1,4 @@
-"""Flows as people look at them: a listing, and one flow as a tree. The cost doesn't grow with a flow's size."""
+"""Flows as people look at them: a listing, and one flow as a tree. Of a large flow it reads only a sample."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,14 +11,15 @@ from msgspec import Struct
 from stoker.engine import reads
 from stoker.model.details import Tallies, read_past, read_spec
 from stoker.model.stored import FINAL, Job, Record, split_lane
-from stoker.policy.flows import Chain, Flow, Stage, chain_name, flow_name, stage_name
+from stoker.policy.flows import RESULTS, Chain, Flow, Stage, chain_name, flow_name, stage_name
 from stoker.store.contract import Store
 
 SHOWN = 10
 SAMPLE = 100  # jobs read from each part of a flow
 MAX_READS = 100  # parts of a flow that are sampled
 MAX_JOBS = 5000
-MAX_DEAD = 2000  # dead jobs looked through for those of this flow
+MAX_NOTABLE = 2000  # the newest dead jobs, and running ones, that are looked through for those of this flow
+_NOTABLE = "dead", "running"
 
 Place = tuple[str, int] | None  # a stage of a chain, or the flow itself
 
@@ -68,7 +69,14 @@ def tree(store: Store, flow_id: str, shown: int | None = SHOWN) -> Node | None:
         return None
     jobs = _every_job(store, flow_id) if shown is None else _sample(store, flow_id, flow, max(shown, SAMPLE))
     root = Node(kind="flow", name="flow", id=flow_id, state=flow.state, counts=counts_of(flow), tallies=flow.tallies)
-    return _Builder(store, flow_id, jobs + store.get([flow_id], bodies=False), shown).fill(root, None)
+    builder = _Builder(store, flow_id, shown)
+    builder.add(jobs + store.get([flow_id], bodies=False))
+    builder.fill(root, None)
+    if missed := list(islice(builder.unsampled(root), MAX_READS)):
+        ids = [job_id for part in missed for _, job_id in store.members(f"{flow_id}/{part}/", "", shown or SAMPLE)]
+        builder.add(store.get(ids, bodies=False))
+        builder.fill(root, None)
+    return root
 
 
 def _every_job(store: Store, flow_id: str) -> list[Job]:
@@ -88,41 +96,51 @@ def _sample(store: Store, flow_id: str, flow: Flow, each: int) -> list[Job]:
             break
         part = members[-1][0].rpartition("/")[0]
         after = f"{part}/~" if members[0][0].startswith(f"{part}/") else members[-1][0]
-    jobs = {job.id: job for job in store.get(ids, bodies=False)}
-    for state, any_there in ("dead", flow.dead), ("running", flow.open):
-        if any_there and not whole:
-            for task in {split_lane(job.lane)[1] for job in jobs.values()}:
-                for page in islice(reads.pages(store, reads.Filter(state, None, task)), MAX_DEAD // reads.PAGE):
-                    jobs |= {job.id: job for job in page if read_spec(job.spec).flow == flow_id}
+    ids += [job_id for _, job_id in store.members(f"{flow_id}/{RESULTS}/", "", each)]
+    jobs = {job.id: job for job in store.get(list(set(ids)), bodies=False)}
+    lanes = {job.lane for job in jobs.values()}
+    for state in () if whole else _NOTABLE:
+        groups = [group for group in store.counts() if group[1] == state and group[0] in lanes]
+        others = store.page(groups, "", MAX_NOTABLE) if groups else []
+        jobs |= {job.id: job for job in store.get(others, bodies=False) if read_spec(job.spec).flow == flow_id}
     return list(jobs.values())
 
 
 class _Builder:
-    def __init__(self, store: Store, flow_id: str, jobs: list[Job], shown: int | None) -> None:
-        self._flow, self._shown = flow_id, shown
-        # What lies directly in each place, in the order of making: jobs by id, and chains by name.
-        self._inside: dict[Place, dict[str, Job | None]] = defaultdict(dict)
-        chains = set()
-        for job in sorted(jobs, key=lambda job: job.id):
+    def __init__(self, store: Store, flow_id: str, shown: int | None) -> None:
+        self._store, self._flow, self._shown = store, flow_id, shown
+        # What lies directly in each place: jobs by id, and chains by name, each with the id that sorts it.
+        self._inside: dict[Place, dict[str, tuple[str, Job | None]]] = defaultdict(dict)
+        self._chains: dict[str, Chain] = {}
+        self._stages: dict[str, Record] = {}
+        self._parts: dict[int, str] = {}  # by a stage node's identity, the part that holds its results
+
+    def add(self, jobs: list[Job]) -> None:
+        names = set()
+        for job in jobs:
             place: Place = None
             for name, index in read_spec(job.spec).path:
-                self._inside[place][name] = None
+                self._inside[place].setdefault(name, (job.id, None))
                 place = name, index
-                chains.add(name)
-            self._inside[place][job.id] = job
-        found = store.read([chain_name(flow_id, name) for name in chains])
-        self._chains = {
-            name: msgspec.json.decode(record.data, type=Chain)
-            for name in chains
-            if (record := found.get(chain_name(flow_id, name)))
-        }
-        self._stages: dict[str, Record] = store.read(
-            [stage_name(flow_id, name, at) for name, chain in self._chains.items() for at in range(chain.size)]
+                names.add(name)
+            self._inside[place][job.id] = job.id, job
+        records = self._store.read([chain_name(self._flow, name) for name in names - self._chains.keys()])
+        chains = {name.partition("/")[2]: msgspec.json.decode(one.data, type=Chain) for name, one in records.items()}
+        self._chains |= chains
+        self._stages |= self._store.read(
+            [stage_name(self._flow, name, at) for name, chain in chains.items() for at in range(chain.size)]
         )
+
+    def unsampled(self, node: Node) -> Iterator[str]:
+        """The parts that hold the jobs of stages that are shown empty."""
+        if node.folded and not node.children and id(node) in self._parts:
+            yield self._parts[id(node)]
+        for child in node.children:
+            yield from self.unsampled(child)
 
     def fill(self, node: Node, place: Place) -> Node:
         children = []
-        for name, job in self._inside[place].items():
+        for name, (_, job) in sorted(self._inside.get(place, {}).items(), key=lambda entry: entry[1][0]):
             if job:
                 children.append(_job_node(job))
             elif name in self._chains:  # or it has just been purged
@@ -134,20 +152,24 @@ class _Builder:
         for at in range(chain.size):
             record = self._stages.get(stage_name(self._flow, name, at))
             stage = msgspec.json.decode(record.data, type=Stage) if record else Stage()
-            stages.append(
-                self.fill(_stage_node("stage", f"stage {at + 1}", stage, waiting or at > chain.at), (name, at))
-            )
+            stages.append(_stage_node("stage", f"stage {at + 1}", stage, waiting or at > chain.at))
             for field in "open", "succeeded", "dead", "cancelled":
                 setattr(total, field, getattr(total, field) + getattr(stage, field))
             for tally, amount in stage.tallies.items():
                 total.tallies[tally] = total.tallies.get(tally, 0) + amount
         # Stages are a flow's outline, so more of them are kept than of a group's members.
-        return self._fold(_stage_node("chain", "chain", total, waiting), stages, self._shown and 5 * self._shown)
+        node = self._fold(_stage_node("chain", "chain", total, waiting), stages, self._shown and 5 * self._shown)
+        kept = set(map(id, node.children))
+        for at, child in enumerate(stages):
+            if id(child) in kept:
+                self._parts[id(self.fill(child, (name, at)))] = f"{name}.{at + 1}"
+        return node
 
     @staticmethod
     def _fold(node: Node, children: list[Node], most: int | None) -> Node:
-        urgency = {"dead": 0, "running": 1}
-        chosen = sorted(range(len(children)), key=lambda at: urgency.get(children[at].state, 2))[:most]
+        chosen = sorted(
+            range(len(children)), key=lambda at: (not children[at].counts["dead"], children[at].state != "running")
+        )[:most]
         node.children = [children[at] for at in sorted(chosen)]
         node.folded = max(0, node.size - sum(child.size for child in node.children))
         return node

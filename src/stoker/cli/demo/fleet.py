@@ -34,7 +34,7 @@ class Fleet:
 
     def start(self) -> subprocess.Popen[bytes]:
         # With --until-empty they go by themselves, even if the demo is killed outright.
-        words = [sys.executable, "-m", "stoker", "worker", APP, "--processes", "2", "--until-empty"]
+        words = [sys.executable, "-m", "stoker", "worker", APP, "--until-empty"]
         with open(self._folder / f"worker-{len(self.workers) + 1}.log", "wb") as log:
             worker = subprocess.Popen(words, cwd=self._folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         self.workers.append(worker)

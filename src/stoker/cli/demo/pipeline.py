@@ -19,6 +19,8 @@ PAGE_SIDE = 1400
 THUMBNAIL_SIDE = 160
 
 app = Stoker()
+app.role("heavy", ["pages"], processes=2)
+app.role("light", ["documents", "thumbnails"], processes=1)
 folder = Folder(Path())
 log = logging.getLogger("demo")
 ONCE_MORE = Retry(delays=[1])
@@ -43,7 +45,7 @@ def split(pdf: str, most: int) -> int:
         raise Fail(f"{Path(pdf).name} is not a readable PDF") from error
     folder.page_count.write_text(f"{pages}\n")
     # Rendering is too quick to watch, or to catch with a signal, so each page also waits a moment.
-    pause = round(min(1.5, 16 / pages), 3)
+    pause = round(min(1.5, 20 / pages), 3)
     current_job().then(
         group(
             chain(render.job(pdf, batch[0], batch[-1], pause), group(thumbnail.job(number) for number in batch))
