@@ -103,6 +103,10 @@ def test_slow_and_endless_requests_are_cut_off(project, app):
     with server.client() as client:
         problem(client.post("/v1/jobs", content=iter([b" " * 65536] * 17)), 413)
     assert b"limit of 65536" in everything(server.connect(b"GET /healthz HTTP/1.1\r\nLong: " + b"x" * 66_000))
+    flood = server.connect(b"GET /healthz HTTP/1.1\r\nHost: t\r\n\r\n" * 1000)
+    assert everything(flood).count(b"HTTP/1.1 200") < 1000
+    pipelined = server.connect(head(1) + b"x" + head(1, "Connection: close\r\n") + b"x")
+    assert everything(pipelined).count(b"HTTP/1.1 400") == 2
     assert [everything(one) for one in (silent, half_head, no_body)] == [b""] * 3
     assert everything(half_body).startswith(b"HTTP/1.1 408")
     assert b"HTTP/1.1" not in everything(second_head)

@@ -7,6 +7,7 @@ from hashlib import blake2b
 import msgspec
 from msgspec.structs import replace
 
+from stoker.model.details import to_json
 from stoker.model.errors import InvalidArguments, InvalidInput
 from stoker.model.options import TaskRules
 from stoker.model.specs import FlowSpec, Work
@@ -38,17 +39,19 @@ def claim(key: str, kind: str, items: Sequence[Work]) -> tuple[list[Work], list[
     The first record has the same name on every route, so any other request under the key meets it.
     """
     try:
-        meaning = "\n".join([kind, *map(_meaning, items)])
+        fingerprint = blake2b(to_json((kind, *map(_meaning, items))), digest_size=16).hexdigest()
     except msgspec.DecodeError as error:  # a number that its hint can hold, and a float can't
         raise InvalidArguments(f"the arguments: {error}") from None
-    fingerprint = blake2b(meaning.encode(), digest_size=16).hexdigest()
-    # No task's name holds a tab, so these never meet the keys that Python code gives.
-    claims = [(keys.key_name(f"http\t{index}", key), fingerprint) for index in range(len(items))]
-    return [replace(item, key=key) for item in items], claims
+    keyed, claims = [], []
+    for index, item in enumerate(items):
+        keyed.append(replace(item, key=key))
+        # No task's name holds a tab, so these never meet the keys that Python code gives.
+        claims.append((keys.key_name(f"http\t{index}", key), fingerprint))
+    return keyed, claims
 
 
-def _meaning(work: Work) -> str:
+def _meaning(work: Work) -> tuple[object, ...]:
     if isinstance(work, FlowSpec):
-        return f"{work.ordered} {work.on_failure} [{' '.join(map(_meaning, work.members))}]"
+        return work.ordered, work.on_failure, *map(_meaning, work.members)
     arguments = keys.fingerprint(work, work.rules or TaskRules(work.task))
-    return repr((work.task, arguments, work.queue, work.priority, work.delay, work.at, work.expires_in))
+    return work.task, arguments, work.queue, work.priority, work.delay, work.at, work.expires_in

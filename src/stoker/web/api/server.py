@@ -16,19 +16,20 @@ from stoker.web.api.call import READ_TIMEOUT
 from stoker.web.app import Gateway
 
 MAX_HEAD = 1 << 16
+MAX_PIPELINED = 256
 BACKLOG = 2048
 KEEP_ALIVE = 75  # longer than the usual 60 s of a load balancer, which must be the one to close
 
 
 class Connection(HttpToolsProtocol):
-    """Bounds what uvicorn doesn't, and no ASGI app can: the size of a request's headers, and the wait for them."""
+    """Bounds what uvicorn doesn't, and no ASGI app can: the headers' size, the wait for them, and pipelining."""
 
     patience = READ_TIMEOUT
     _outside_body = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._watch(None)
+        self._watch(self, 0.0)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
@@ -39,6 +40,8 @@ class Connection(HttpToolsProtocol):
         super().data_received(data)
         if self._outside_body > MAX_HEAD and not self.transport.is_closing():
             self.send_400_response(f"The headers are past the limit of {MAX_HEAD} bytes.")
+        elif len(self.pipeline) > MAX_PIPELINED:
+            self.transport.close()
 
     def on_body(self, body: bytes) -> None:
         self._outside_body = 0
@@ -48,17 +51,20 @@ class Connection(HttpToolsProtocol):
         self._outside_body = 0
         super().on_message_complete()
 
-    def _watch(self, unfinished_before: object) -> None:
+    def on_response_complete(self) -> None:
+        if self.pipeline or self.flow.read_paused:
+            super().on_response_complete()  # otherwise all that it does is start a timer, which `_watch` replaces
+
+    def _watch(self, request: object, waited: float) -> None:
         """One slow timer for the connection costs less than one for each request."""
-        if self.cycle is None or self.cycle.response_complete:
-            awaited = self.timeout_keep_alive_task is None  # uvicorn times only a connection that is silent
-        else:
-            awaited = self.cycle.more_body
-        unfinished = (self.scope or self) if awaited else None
-        if unfinished is not None and unfinished is unfinished_before:
+        cycle = self.cycle
+        answered = cycle is not None and cycle.response_complete
+        clients_turn = cycle is None or answered or cycle.more_body
+        waited = waited + self.patience if clients_turn and request is self.scope else 0.0
+        if waited >= (KEEP_ALIVE if answered and not self._outside_body else self.patience):
             self.transport.close()
         else:
-            self._timer = self.loop.call_later(self.patience, self._watch, unfinished)
+            self._timer = self.loop.call_later(self.patience, self._watch, self.scope if clients_turn else self, waited)
 
 
 class _Server(uvicorn.Server):
