@@ -27,11 +27,10 @@ def chart(
     start: float,
     end: float,
     label: Callable[[float], str],
-    top: float = 0.0,
+    top: float,
     tips: Sequence[str] = (),
 ) -> Chart:
-    """`series` is by tone. Without `top`, the scale ends at a round number above the values."""
-    top = top or _round_up(max((value or 0 for points in series.values() for _, value in points), default=0))
+    """`series` is by tone."""
     lines = []
     for tone, points in series.items():
         stroke = area = ""
@@ -49,8 +48,11 @@ def chart(
     return Chart(lines, [label(top), label(top / 2), label(0)], end - start, tips)
 
 
-def _round_up(value: float) -> float:
+def round_up(value: float, units: Sequence[int] = (1,)) -> float:
+    """A round number of the largest unit that fits, for the top of a scale."""
     if value <= 0:
         return 1.0
+    unit = max((unit for unit in units if unit <= value), default=1)
+    value /= unit
     power = 10.0 ** math.floor(math.log10(value))
-    return next(step * power for step in (1, 2, 3, 4, 6, 8, 10) if step * power >= value * 0.999)
+    return unit * next(step * power for step in (1, 2, 3, 4, 6, 8, 10) if step * power >= value * 0.999)

@@ -36,9 +36,9 @@ def listing(visit: Visit) -> Page:
             by_state[state] += count
             if where.state in (None, state):
                 groups.append((lane, state))
-    cause = visit["cause"]
+    cause, before = visit["cause"], visit.cursor("before")
     limit = SEARCHED if cause else PAGE + 1
-    ids = visit.store.page(groups, visit.cursor("before"), limit) if groups else []
+    ids = visit.store.page(groups, before, limit) if groups else []
     jobs = [
         job
         for job in visit.store.get(ids, bodies=False)
@@ -53,7 +53,7 @@ def listing(visit: Visit) -> Page:
         tasks=sorted(tasks, key=str),
         by_state=by_state,
         rows=rows(visit.store, jobs[:PAGE], visit.now),
-        before=visit["before"],
+        before=before,
         older=jobs[PAGE - 1].id if len(jobs) > PAGE else ids[-1] if len(ids) == limit else "",
         sweeps=sweeps.recent(visit),
     )

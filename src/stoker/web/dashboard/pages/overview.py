@@ -9,7 +9,7 @@ from stoker.model.errors import InvalidInput
 from stoker.model.stats import Point
 from stoker.model.stored import split_lane
 from stoker.model.values import brief, moment
-from stoker.web.dashboard.charts import Chart, chart
+from stoker.web.dashboard.charts import Chart, chart, round_up
 from stoker.web.dashboard.formats import compact, duration, number, percent
 from stoker.web.dashboard.visit import Page, Slice, Visit
 
@@ -83,11 +83,13 @@ def _figures(visit: Visit, span: int) -> list[Figure]:
 
     def plot(series: dict[str, list[float | None]], tips: list[str], in_seconds: bool = False) -> Chart:
         places = [span * at / (len(columns) - 1) for at in range(len(columns))]
+        most = max(value or 0 for values in series.values() for value in values)
         return chart(
             {tone: list(zip(places, values, strict=True)) for tone, values in series.items()},
             0,
             span,
             duration if in_seconds else compact,
+            round_up(most, (1, 60, 3600, 86400) if in_seconds else (1,)),
             tips=[f"{moment(one.time):%H:%M:%S} UTC: {tip}" for one, tip in zip(columns, tips, strict=True)],
         )
 
@@ -109,15 +111,21 @@ def _figures(visit: Visit, span: int) -> list[Figure]:
         Figure(
             "Throughput",
             f"{number(columns[-1].succeeded / width)}/s",
-            f"{whole.succeeded:,} succeeded",
+            f"{whole.succeeded:,} succeeded in {duration(span)}",
             throughput,
             {"succeeded": "per second"},
         ),
-        Figure("Failures", percent(share), f"{whole.failed:,} failed", failures, {"failed": "per second"}),
+        Figure(
+            "Failures",
+            percent(share),
+            f"{whole.failed:,} failed in {duration(span)}",
+            failures,
+            {"failed": "per second"},
+        ),
         Figure(
             "Wait to start",
             _wait(whole.wait.p50),
-            f"p99 {_wait(whole.wait.p99)}",
+            f"median, with a p99 of {_wait(whole.wait.p99)}",
             waits,
             {"ready": "median", "scheduled": "p99"},
         ),

@@ -14,7 +14,6 @@ from stoker.web.dashboard.visit import Page, Slice, Visit
 
 WORKERS = 10
 JOBS = 8
-LEASES_PLOTTED = 4  # the plot's width, in lengths of a lease
 TONES = {"healthy": "good", "draining": "running", "late": "warn", "lost": "bad"}
 
 
@@ -83,7 +82,7 @@ def _by_role(workers: Iterable[WorkerInfo]) -> dict[str, Usage]:
 
 
 def _lease_chart(worker: WorkerInfo, now: float) -> Chart:
-    start = now - LEASES_PLOTTED * worker.lease
+    start = min(now - worker.lease, *worker.renewals[:1], worker.renewed)
     return chart({TONES[_health(worker)]: sawtooth(worker, start, now)}, start, now, duration, top=worker.lease)
 
 

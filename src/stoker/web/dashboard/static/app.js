@@ -55,7 +55,7 @@ const isLive = () => sessionStorage.stokerPaused !== "yes";
 const isBusy = () => document.hidden || one("dialog[open]") || !getSelection().isCollapsed || one("main :active");
 
 async function refresh() {
-  const response = await fetch(location.href, { headers: { "Stoker-Live": "1" }, signal: AbortSignal.timeout(PATIENCE) });
+  const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE) });
   if (response.redirected) return location.reload(); // the session has ended
   if (response.status >= 500) throw new Error("the store is away");
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
