@@ -14,6 +14,7 @@ from stoker.engine.alerts import Watcher, keep_watch
 from stoker.model.alerts import ALERT_QUEUE
 from stoker.policy import alerts as rules
 from tests.alerts.helpers import add_dead, add_old, kinds, later, look
+from tests.support.programs import free_port
 from tests.support.proxy import FaultProxy
 from tests.support.redis import RedisServer
 from tests.support.waiting import wait_until
@@ -158,6 +159,30 @@ def test_a_server_alone_posts_a_signed_alert(app, receiver, monkeypatch):
 
 
 @sqlite
+def test_serve_tells_of_the_last_worker_dying(project, receiver):
+    project.write("")
+    project.worker("--lease", "1").kill()
+    project.start("serve", "--port", free_port(), env={"STOKER_ALERT_URL": receiver.url})
+    assert wait_until(lambda: receiver.posts, 60)[0].json["kind"] == "worker_lost"
+
+
+@pytest.mark.stores("redis")
+def test_leases_that_lapse_in_an_outage_raise_nothing(project, redis_server, caplog):
+    app = project.write("").app
+    with FaultProxy(redis_server.port) as proxy:
+        worker = project.worker("--lease", "1", env={"STOKER_URL": proxy.route(project.backend.url)})
+        proxy.black_hole()
+        wait_until(lambda: kinds(app) == ["worker_lost"])
+        look(app)  # as a server does that reaches the store first
+        proxy.heal()
+        proxy.cut()
+        wait_until(lambda: not kinds(app))
+        assert worker.stop() == 0
+    look(app)
+    assert sent(caplog) == 0 and "alert:" not in worker.log
+
+
+@sqlite
 def test_a_refused_post_is_repeated_a_few_times_and_keeps_the_url_secret(app, receiver, monkeypatch, caplog):
     monkeypatch.setenv("STOKER_ALERT_URL", receiver.url + "/s3cret")
     monkeypatch.setattr(notices, "DELAYS", (0, 0))
@@ -209,6 +234,13 @@ def test_a_bad_alert_url_is_refused_without_being_shown(url, monkeypatch):
     with pytest.raises(InvalidInput, match="STOKER_ALERT_URL must be") as refusal:
         notices.alert_url()
     assert "s3cret" not in str(refusal.value)
+
+
+def test_a_secret_that_cannot_sign_is_refused_at_the_start(monkeypatch):
+    monkeypatch.setenv("STOKER_ALERT_URL", "http://127.0.0.1/hook")
+    monkeypatch.setenv("STOKER_WEBHOOK_SECRET", "whsec_c2hvcnQ=")
+    with pytest.raises(InvalidInput, match="STOKER_WEBHOOK_SECRET"):
+        notices.alert_url()
 
 
 @pytest.mark.parametrize("callback", [lambda: None, lambda a, b: None, "page"])

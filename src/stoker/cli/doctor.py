@@ -73,7 +73,7 @@ def diagnose(app: Stoker) -> Diagnosis:
         found.alerts, found.tasks = app.alerts(), _timings(app)
     except StoreError as error:
         # A store that was found unfit refuses every call for the same reason.
-        if not any(one.level == "trouble" for one in found.findings):
+        if not any(one.level == "trouble" and one.message in str(error) for one in found.findings):
             advice = "Check the URL, and that the store is running and can be reached from here."
             found.findings.append(Finding("trouble", f"the store can't be used: {error}", advice))
     found.findings += [*_check_timeouts(found.tasks), *_check_alert_url()]

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stoker.engine import notices
 from stoker.engine.catalog import Catalog
-from stoker.engine.sightings import Look
+from stoker.engine.sightings import Look, alert_name
 from stoker.model.alerts import ALERT_QUEUE, CALLBACK, KINDS, Alert
 from stoker.model.details import to_json
 from stoker.model.errors import StoreError, StoreUnavailable
@@ -68,16 +68,15 @@ class Watcher:
         seen = last > self._news_at
         if not -PERIOD < store.now() - last < (PERIOD if seen else least_gap):
             with contextlib.suppress(Conflict):
-                mine = new_token()
-                store.commit(Change(writes=[Write(TURN, turn.version if turn else "", b"{}")], version=mine))
-                self._send(Look(self._catalog), mine)
+                store.commit(Change(writes=[Write(TURN, turn.version if turn else "", b"{}")], version=new_token()))
+                self._send(Look(self._catalog))
                 seen = True
         if self.poster:
             self.poster.wake.set()
         if seen:
             self._news_at = 0.0
 
-    def _send(self, look: Look, turn: str) -> None:
+    def _send(self, look: Look) -> None:
         draft, fresh = look.draft, []
         for name in look.raised.keys() | look.sightings.keys():
             old, sighting = look.raised.get(name), look.sightings.get(name)
@@ -87,36 +86,33 @@ class Watcher:
                 draft.put(name, new)
             if send and sighting:
                 fresh.append(sighting.alert)
-        change = draft.change
-        if fresh:
-            # A look that took so long that another has begun may be out of date.
-            change.writes += [Write(TURN, turn, b"{}"), *(notices.notice(alert, look.now) for alert in fresh)]
-            change.jobs += [
-                NewJob(new_id(), lane_of(ALERT_QUEUE, task), 0, to_json({"alert": alert}))
-                for task in sorted(look.callbacks())
-                for alert in fresh
-                if not alert.subject.startswith(CALLBACK)  # a callback that fails would only fail again
-            ]
+        change, callbacks = draft.change, sorted(look.callbacks()) if fresh else []
+        for alert in fresh:
+            change.writes.append(notices.notice(alert, look.now))
+            if not alert.subject.startswith(CALLBACK):  # a callback that fails would only fail again
+                payload = to_json({"alert": alert})
+                change.jobs += [NewJob(new_id(), lane_of(ALERT_QUEUE, task), 0, payload) for task in callbacks]
         try:
             draft.commit()
         except StoreUnavailable as error:
-            if not (error.in_doubt or change.jobs):
+            if not fresh:
                 raise
-            self._commit_again(change, error)
+            self._commit_again(change, alert_name(fresh[0].kind, fresh[0].subject), error)
         for alert in fresh:
             job = f" (job {alert.job_id})" if alert.job_id else ""
             log.warning("%s", f"{alert.kind} alert: {alert.message}{job}\n{alert.stack or ''}".rstrip())
         self._sweep(look)
 
-    def _commit_again(self, change: Change, error: StoreUnavailable) -> None:
+    def _commit_again(self, change: Change, witness: str, error: StoreUnavailable) -> None:
+        """Only this process can log the alerts, so it must learn whether its write of `witness` went through."""
         store = self._catalog.store
-        turn = store.read([TURN]).get(TURN)
-        if turn and turn.version == change.version:
+        record = store.read([witness]).get(witness)
+        if record and record.version == change.version:
             return
         try:
             store.commit(change)
         except StoreUnavailable as again:
-            if error.in_doubt or again.in_doubt:
+            if error.in_doubt or again.in_doubt or not change.jobs:
                 raise
             # A full Redis takes no jobs, and that is no time for the log and the webhook to be silent too.
             store.commit(replace(change, jobs=[]))
@@ -146,9 +142,9 @@ def keep_watch(catalog: Catalog, stop: threading.Event) -> None:
         try:
             watcher.step()
             failing = False
-        except StoreError as error:
+        except Exception as error:  # a server whose watch had ended would look healthy, and say nothing
             if not failing:
-                log.warning("alerts can't be checked, as the store can't be used: %s", error)
+                log.warning("alerts can't be checked: %s", error, exc_info=not isinstance(error, StoreError))
             failing = True
     if watcher.poster:
         watcher.poster.wake.set()

@@ -36,7 +36,7 @@ def notice(alert: Alert, now: float) -> Write:
 
 
 def alert_url() -> str:
-    """The errors leave the URL out, since its path is often a secret."""
+    """Checks the signing secret too. The errors leave the URL out, since its path is often a secret."""
     url = os.environ.get("STOKER_ALERT_URL", "").strip()
     try:
         parts = urlsplit(url)
@@ -45,6 +45,8 @@ def alert_url() -> str:
         fit = False
     if url and not (fit and url.isascii() and url.isprintable() and " " not in url):
         raise InvalidInput("STOKER_ALERT_URL must be an http:// or https:// URL, in ASCII and with no spaces")
+    if url:
+        _signing_keys()
     return url
 
 
