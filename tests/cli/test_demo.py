@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from stoker.cli.demo import sample
+from stoker.cli.demo.evidence import Folder
 from tests.support.programs import free_port
 from tests.support.waiting import wait_until
 
@@ -56,14 +57,15 @@ def test_the_demo_loses_nothing_and_then_serves_its_jobs(project):
     assert not demo.descendants()
 
 
-def test_a_missing_file_fails_the_demo_whatever_the_queue_says(project):
+def test_a_damaged_picture_fails_the_demo(project):
     (project.folder / "my own.pdf").write_bytes(sample.report(30))
-    demo = start(project, "my own.pdf", "--pages", 24).wait_for_log("Pages rendered")
-    first = folder_of(project) / "pages" / "0001.png"
-    wait_until((folder_of(project) / "thumbnails" / "0001.png").exists, 60, "the first thumbnail")
-    first.write_bytes(first.read_bytes()[:1000])
+    demo = start(project, "my own.pdf", "--pages", 24).wait_for_log("Enqueued")
+    folder = Folder(folder_of(project))
+    wait_until(lambda: ("passed", "1") in [entry[:2] for entry in folder.entries()], 60, "the first page's step")
+    folder.page(1).write_bytes(folder.page(1).read_bytes()[:1000])
     assert demo.wait(100) == 1
-    assert "24 pages of 30" in demo.log and re.search(r"Jobs done +29\nJobs lost +1\n", demo.log)
+    # The queue holds that page's job as a success. Its thumbnail and the contact sheet can't be made.
+    assert "24 pages of 30" in demo.log and re.search(r"Jobs done +27\nJobs lost +3\n", demo.log)
 
 
 def test_an_interrupt_leaves_nothing_behind(project):

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from stoker.engine import reads
 from stoker.model.details import Tallies, read_past, read_spec
-from stoker.model.stored import FINAL, Job, Record, split_lane
+from stoker.model.stored import FINAL, Job, split_lane
 from stoker.policy.flows import RESULTS, Chain, Flow, Stage, chain_name, flow_name, stage_name
 from stoker.store.contract import Store
 
@@ -106,13 +106,21 @@ def _sample(store: Store, flow_id: str, flow: Flow, each: int) -> list[Job]:
     return list(jobs.values())
 
 
+class _Outline(Struct):
+    at: int  # the stage whose turn it is
+    total: Stage
+    kept: dict[int, Stage]
+
+
+_read_stage = msgspec.json.Decoder(Stage).decode
+
+
 class _Builder:
     def __init__(self, store: Store, flow_id: str, shown: int | None) -> None:
         self._store, self._flow, self._shown = store, flow_id, shown
         # What lies directly in each place: jobs by id, and chains by name, each with the id that sorts it.
         self._inside: dict[Place, dict[str, tuple[str, Job | None]]] = defaultdict(dict)
-        self._chains: dict[str, Chain] = {}
-        self._stages: dict[str, Record] = {}
+        self._chains: dict[str, _Outline] = {}
         self._parts: dict[int, str] = {}  # by a stage node's identity, the part that holds its results
 
     def add(self, jobs: list[Job]) -> None:
@@ -126,10 +134,14 @@ class _Builder:
             self._inside[place][job.id] = job.id, job
         records = self._store.read([chain_name(self._flow, name) for name in names - self._chains.keys()])
         chains = {name.partition("/")[2]: msgspec.json.decode(one.data, type=Chain) for name, one in records.items()}
-        self._chains |= chains
-        self._stages |= self._store.read(
-            [stage_name(self._flow, name, at) for name, chain in chains.items() for at in range(chain.size)]
-        )
+        wanted = {name: [stage_name(self._flow, name, at) for at in range(one.size)] for name, one in chains.items()}
+        records = self._store.read([stage for stages in wanted.values() for stage in stages])
+        for name, chain in chains.items():
+            stages = [_read_stage(records[stage].data) if stage in records else Stage() for stage in wanted[name]]
+            # Stages are a flow's outline, so more of them are kept than of a group's members.
+            urgency = [(not stage.dead, at != chain.at) for at, stage in enumerate(stages)]
+            kept = {at: stages[at] for at in _most_urgent(urgency, self._shown and 5 * self._shown)}
+            self._chains[name] = _Outline(chain.at, _sum(stages), kept)
 
     def unsampled(self, node: Node) -> Iterator[str]:
         """The parts that hold the jobs of stages that are shown empty."""
@@ -145,34 +157,38 @@ class _Builder:
                 children.append(_job_node(job))
             elif name in self._chains:  # or it has just been purged
                 children.append(self._chain(name, node.state == "waiting"))
-        return self._fold(node, children, self._shown)
+        urgency = [(not child.counts["dead"], child.state != "running") for child in children]
+        return _adopt(node, [children[at] for at in _most_urgent(urgency, self._shown)])
 
     def _chain(self, name: str, waiting: bool) -> Node:
-        chain, stages, total = self._chains[name], [], Stage()
-        for at in range(chain.size):
-            record = self._stages.get(stage_name(self._flow, name, at))
-            stage = msgspec.json.decode(record.data, type=Stage) if record else Stage()
-            stages.append(_stage_node("stage", f"stage {at + 1}", stage, waiting or at > chain.at))
-            for field in "open", "succeeded", "dead", "cancelled":
-                setattr(total, field, getattr(total, field) + getattr(stage, field))
-            for tally, amount in stage.tallies.items():
-                total.tallies[tally] = total.tallies.get(tally, 0) + amount
-        # Stages are a flow's outline, so more of them are kept than of a group's members.
-        node = self._fold(_stage_node("chain", "chain", total, waiting), stages, self._shown and 5 * self._shown)
-        kept = set(map(id, node.children))
-        for at, child in enumerate(stages):
-            if id(child) in kept:
-                self._parts[id(self.fill(child, (name, at)))] = f"{name}.{at + 1}"
-        return node
+        outline, children = self._chains[name], []
+        for at, stage in outline.kept.items():
+            child = _stage_node("stage", f"stage {at + 1}", stage, waiting or at > outline.at)
+            children.append(self.fill(child, (name, at)))
+            self._parts[id(child)] = f"{name}.{at + 1}"
+        return _adopt(_stage_node("chain", "chain", outline.total, waiting), children)
 
-    @staticmethod
-    def _fold(node: Node, children: list[Node], most: int | None) -> Node:
-        chosen = sorted(
-            range(len(children)), key=lambda at: (not children[at].counts["dead"], children[at].state != "running")
-        )[:most]
-        node.children = [children[at] for at in sorted(chosen)]
-        node.folded = max(0, node.size - sum(child.size for child in node.children))
-        return node
+
+def _most_urgent(urgency: list[tuple[bool, bool]], most: int | None) -> list[int]:
+    """The places of the lowest so many, in their own order."""
+    return sorted(sorted(range(len(urgency)), key=urgency.__getitem__)[:most])
+
+
+def _adopt(node: Node, children: list[Node]) -> Node:
+    node.children, node.folded = children, max(0, node.size - sum(child.size for child in children))
+    return node
+
+
+def _sum(stages: list[Stage]) -> Stage:
+    total = Stage()
+    for stage in stages:
+        total.open += stage.open
+        total.succeeded += stage.succeeded
+        total.dead += stage.dead
+        total.cancelled += stage.cancelled
+        for tally, amount in stage.tallies.items():
+            total.tallies[tally] = total.tallies.get(tally, 0) + amount
+    return total
 
 
 def _stage_node(kind: Literal["chain", "stage"], name: str, stage: Stage, waiting: bool) -> Node:
