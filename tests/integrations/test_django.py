@@ -65,7 +65,8 @@ def test_transactions_and_a_real_worker(site, request, setup):
         site.stoker = {"url": request.getfixturevalue("redis_server").url, "namespace": f"t{os.urandom(6).hex()}"}
     report = json.loads(site.manage("shell", "-v0", "-c", "import scenario").stdout)
     assert report["joined"] == (setup != "redis")
-    site.manage("stoker", "worker", "--until-empty", "--processes", "1")
+    log = site.manage("stoker", "worker", "--until-empty", "--processes", "1", "--log-format", "json").stderr
+    assert [json.loads(line)["message"] for line in log.splitlines()].count("paying") == 1
     code = "from stoker.contrib.django import app; print({job.id: job.result for job in app.jobs()})"
     results = site.manage("shell", "-v0", "-c", code).stdout
     expected = zip(report["ids"], [1, True, 1, False, False, False, False], strict=True)

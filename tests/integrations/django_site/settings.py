@@ -4,7 +4,7 @@ import json
 import os
 
 SECRET_KEY = "for tests"
-USE_TZ = True
+DEBUG = USE_TZ = True
 INSTALLED_APPS = ["stoker.contrib.django", "shop"]
 DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
 DATABASES = json.loads(os.environ["SITE_DATABASES"])

@@ -1,3 +1,5 @@
+import logging
+
 import django
 from asgiref.sync import sync_to_async
 from django.db import connection
@@ -18,6 +20,7 @@ class Declined(Exception):
 
 @task
 def pay(order_id):
+    logging.getLogger("django.shop").info("paying")
     return Order.objects.filter(id=order_id).update(paid=True)
 
 

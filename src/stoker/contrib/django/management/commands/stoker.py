@@ -24,7 +24,10 @@ class Command(BaseCommand):
         applied.add_argument("--pythonpath")
         words = applied.parse_known_args(argv[2:])[1]
         if words[:1] in (["worker"], ["dev"]):
-            self.check()
+            try:
+                self.check()
+            except CommandError as error:
+                sys.exit(str(error))
         sys.stdout.flush()
         os.execve(sys.executable, _command(words), _environment())
 
