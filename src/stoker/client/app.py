@@ -145,7 +145,8 @@ class Stoker(Alerts, Webhooks, Schedules, Declarations):
         return items
 
     def check_size(self, items: Sequence[Item]) -> None:
-        count, size, stack = 0, 0, list(items)
+        payloads = [len(item.payload) for item in items if type(item) is JobSpec]
+        count, size, stack = len(payloads), sum(payloads), [item for item in items if type(item) is not JobSpec]
         while stack and count <= self.max_batch:
             item = stack.pop()
             if isinstance(item, JobSpec):

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, cast
 
+from msgspec import Struct
+
 from stoker.client.twins import in_thread, twin
 from stoker.engine import control, reads
 from stoker.model.details import read_past
@@ -22,13 +24,13 @@ if TYPE_CHECKING:
 _PENDING: Any = object()
 
 
-class Handle(Generic[R_co]):
+class Handle(Struct, Generic[R_co], eq=False, gc=False):
     """An enqueued job or flow. `created` is False where an earlier one matched its key."""
 
-    __slots__ = ("_app", "_work", "created", "id")
-
-    def __init__(self, app: "Stoker", work: Work, id: str, created: bool) -> None:
-        self._app, self._work, self.id, self.created = app, work, id, created
+    _app: "Stoker"
+    _work: Work
+    id: str
+    created: bool
 
     def result(self, timeout: Duration | None = None) -> R_co:
         """Waits for the result. A flow's is its last job's, or a list where it ends with a group."""

@@ -3,11 +3,12 @@
 import contextlib
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from stoker.client.twins import in_thread
 from stoker.engine.catalog import Catalog
@@ -16,7 +17,8 @@ from stoker.engine.submit import Receipt, submit
 from stoker.model.details import Spec
 from stoker.model.errors import EnqueueUnknown, StoreUnavailable
 from stoker.model.specs import JobSpec, Work
-from stoker.policy.layout import Layout, Submission
+from stoker.model.stored import Change, NewJob
+from stoker.policy.layout import NO_SPEC, Layout, Submission
 from stoker.store.contract import Store
 
 if TYPE_CHECKING:
@@ -41,9 +43,10 @@ class Request:
         self.waiter: Any = None  # a lock to release, or a future to resolve
 
     def is_small(self) -> bool:
-        return len(self.items) <= SMALL_ITEMS and all(
-            isinstance(item, JobSpec) and len(item.payload) <= SMALL_BYTES for item in self.items
-        )
+        for item in self.items[: SMALL_ITEMS + 1]:
+            if type(item) is not JobSpec or len(item.payload) > SMALL_BYTES:
+                return False
+        return len(self.items) <= SMALL_ITEMS
 
     def receipts(self) -> list[Receipt]:
         if isinstance(self.answer, Exception):
@@ -128,32 +131,71 @@ class Producer:
                     loop.call_soon_threadsafe(_resolve, waiting)
 
     def _write(self, requests: list[Request], joined: Store | None = None) -> None:
-        batches: list[list[Submission]] = []
+        request, catalog = requests[0], self._catalog
+        if joined or len(requests) > 1 or request.meta or not (jobs := self._plain_jobs(request.items)):
+            return self._write_any(requests, joined, self._patience)
+        start = time.monotonic()
+        try:
+            catalog.store.commit(Change(jobs))
+            request.answer = [Receipt(job.id, True, "ready") for job in jobs]
+        except StoreUnavailable as error:
+            works = cast("Sequence[Work]", request.items)
+            request.items = [Submission(job.id, work, (job,)) for job, work in zip(jobs, works, strict=True)]
+            if (patience := self._patience - (time.monotonic() - start)) > 0:
+                self._write_any(requests, None, patience, error.in_doubt)
+            else:
+                request.answer = _for_caller(error, request.items)
+        except Exception as error:
+            request.answer = error
+        return None
+
+    def _plain_jobs(self, items: Sequence[Item]) -> list[NewJob] | None:
+        """Most jobs have no key, time, limit or cap, so nothing needs deciding and one commit stores them."""
+        queues, jobs = self._catalog.queues, []
+        for item in items:
+            if type(item) is not JobSpec or not (rules := item.rules) or rules.unique or rules.limit:
+                return None
+            if item.key or item.delay or item.at or item.expires_in or item.expires_at:
+                return None
+            if queues and (queue := queues.get(item.queue or rules.queue)) and (queue.limit or queue.max_size):
+                return None
+            jobs.append(self._layout.job(item, rules, NO_SPEC))
+        return jobs
+
+    def _write_any(
+        self, requests: list[Request], joined: Store | None, patience: float, in_doubt: bool = False
+    ) -> None:
+        catalog = self._catalog.reading(joined) if joined else self._catalog
+        batches: Sequence[Sequence[Item]] = [request.items for request in requests]
         answers: Sequence[list[Receipt] | Exception]
         try:
-            batches = patiently(lambda: [self._lay_out(request) for request in requests], self._patience)
+            batches = made = patiently(lambda: [_lay_out(catalog, one) for one in requests], 0 if joined else patience)
             repeat = any(type(item) is Submission for request in requests for item in request.items)
-            answers = submit(joined or self._catalog.store, self._catalog, batches, self._patience, repeat)
+            answers = submit(joined or catalog.store, catalog, made, patience, repeat, in_doubt)
         except Exception as error:
             answers = [error] * len(requests)
-        for index, (request, answer) in enumerate(zip(requests, answers, strict=True)):
-            request.answer = answer
-            if isinstance(answer, StoreUnavailable) and answer.in_doubt and batches:
-                message = f"the store may or may not have kept the jobs; enqueue this error's .jobs again: {answer}"
-                request.answer = EnqueueUnknown(message, batches[index])
+        for request, batch, answer in zip(requests, batches, answers, strict=True):
+            request.answer = _for_caller(answer, batch) if isinstance(answer, StoreUnavailable) else answer
 
-    def _lay_out(self, request: Request) -> list[Submission]:
-        layout = self._layout
-        if request.meta:
-            layout = Layout(self._catalog.task, self._catalog.store.now, Spec(meta=request.meta))
-            for item in request.items:
-                if isinstance(item, Submission):
-                    item.add_meta(request.meta)
-        claims = request.claims
-        return [
-            item if isinstance(item, Submission) else layout.submission(item, claims[index] if claims else None)
-            for index, item in enumerate(request.items)
-        ]
+
+def _for_caller(error: StoreUnavailable, jobs: Sequence[Item]) -> StoreUnavailable:
+    if not error.in_doubt:
+        return error
+    return EnqueueUnknown(
+        f"the store may or may not have kept the jobs; enqueue this error's .jobs again: {error}", jobs
+    )
+
+
+def _lay_out(catalog: Catalog, request: Request) -> list[Submission]:
+    layout = Layout(catalog.task, catalog.store.now, Spec(meta=request.meta) if request.meta else NO_SPEC)
+    made = []
+    for index, item in enumerate(request.items):
+        if not isinstance(item, Submission):
+            item = layout.submission(item, request.claims[index] if request.claims else None)
+        elif request.meta:
+            item.add_meta(request.meta)
+        made.append(item)
+    return made
 
 
 def _serve(nudges: "SimpleQueue[Callable[[], None] | None]") -> None:

@@ -1,5 +1,6 @@
 """The rules of tasks and queues: from this program's code, or else as workers last published them."""
 
+import copy
 import time
 from typing import Any, TypeVar
 
@@ -23,7 +24,14 @@ class Catalog:
     ) -> None:
         """`tasks` has an entry for each alias too."""
         self.store, self.tasks, self.queues, self._keep = store, tasks, queues, keep
+        self._reader = store
         self._cache: dict[str, tuple[float, Any]] = {}
+
+    def reading(self, joined: Store) -> "Catalog":
+        """One that reads in the caller's transaction, which on SQLite may hold the lock that first use needs."""
+        view = copy.copy(self)
+        view._reader = joined
+        return view
 
     def task(self, name: str) -> TaskRules:
         return self.tasks.get(name) or self._published(f"task:{name}", TaskRules) or TaskRules(name, keep=self._keep)
@@ -48,7 +56,7 @@ class Catalog:
         value: T | None
         until, value = self._cache.get(name, (0.0, None))
         if time.monotonic() > until:
-            record = self.store.read([name]).get(name)
+            record = self._reader.read([name]).get(name)
             value = msgspec.json.decode(record.data, type=kind) if record else None
             if len(self._cache) > MAX_CACHED:
                 self._cache.clear()

@@ -27,13 +27,19 @@ class Receipt(Struct, gc=False):
 
 
 def submit(
-    store: Store, catalog: Catalog, batches: Sequence[Batch], patience: float, repeat: bool = False
+    store: Store,
+    catalog: Catalog,
+    batches: Sequence[Batch],
+    patience: float,
+    repeat: bool = False,
+    in_doubt: bool = False,
 ) -> list[list[Receipt] | StokerError]:
     """Stores each batch whole or not at all, sharing one commit. One batch's refusal doesn't fail the others.
 
-    `repeat` says that some of the ids may be stored already. Raises `StoreUnavailable` once `patience` runs out.
+    `repeat` says that some of the ids may be stored already, and `in_doubt` that this enqueue may have stored them.
+    Raises `StoreUnavailable` once `patience` runs out.
     """
-    deadline, in_doubt, waits, look = time.monotonic() + patience, False, pauses(), repeat
+    deadline, waits, look = time.monotonic() + patience, pauses(), repeat or in_doubt
     while True:
         try:
             return _Write(store, catalog).run(batches, look, repeat or in_doubt)
@@ -44,7 +50,7 @@ def submit(
         except QueueFull as error:
             if len(batches) == 1:
                 return [error]
-            return _one_by_one(store, catalog, batches, deadline, repeat or in_doubt)
+            return _one_by_one(store, catalog, batches, deadline, repeat, in_doubt)
         except StoreUnavailable as error:
             in_doubt = in_doubt or error.in_doubt
             look, pause = look or in_doubt, next(waits)
@@ -55,14 +61,14 @@ def submit(
 
 
 def _one_by_one(
-    store: Store, catalog: Catalog, batches: Sequence[Batch], deadline: float, repeat: bool
+    store: Store, catalog: Catalog, batches: Sequence[Batch], deadline: float, repeat: bool, in_doubt: bool
 ) -> list[list[Receipt] | StokerError]:
     results: list[list[Receipt] | StokerError] = []
     for batch in batches:
         try:
-            results += submit(store, catalog, [batch], deadline - time.monotonic(), repeat)
+            results += submit(store, catalog, [batch], deadline - time.monotonic(), repeat, in_doubt)
         except StoreUnavailable as error:
-            results.append(StoreUnavailable(str(error), error.in_doubt or repeat))
+            results.append(error)
     return results
 
 
@@ -87,7 +93,7 @@ class _Write:
             queue = catalog.queue(*split_lane(lane))
             if queue and queue.max_size:
                 change.caps[queue.name] = queue.max_size
-        if len(change.jobs) > PARK_ABOVE or look:
+        if len(change.jobs) > PARK_ABOVE:
             change.signal = park_floods(change.jobs, catalog.task, catalog.queue)
         self._draft.commit()
         return results

@@ -148,7 +148,7 @@ class _Members:
 
 
 def park_floods(
-    jobs: Sequence[NewJob], task: Callable[[str], TaskRules], queue: Callable[[str, str], QueueRules | None]
+    jobs: list[NewJob], task: Callable[[str], TaskRules], queue: Callable[[str, str], QueueRules | None]
 ) -> bytes:
     """Puts a flood of jobs for one limit straight into its line, where they stand in nobody's way."""
     limited = {}
@@ -157,14 +157,12 @@ def park_floods(
         rules = task(task_name), queue(queue_name, task_name)
         if rules[0].limit or (rules[1] and rules[1].limit):
             limited[lane] = rules
-    floods: dict[tuple[str, Limit], list[NewJob]] = {}
-    for job in jobs if limited else ():
-        if job.lane in limited and (job.state == "ready" or job.hold.startswith("limit:")):
-            floods.setdefault(limits.gates_of(*limited[job.lane], job.payload)[0], []).append(job)
-    parked = []
-    for (gate, limit), flood in floods.items():
-        if len(flood) > PARK_ABOVE or any(job.hold for job in flood):  # a repeated write parks the same jobs
-            parked.append(Parked(gate, limit))
-            for job in flood:
-                job.state, job.hold = "waiting", gate
+    floods: dict[tuple[str, Limit], list[int]] = {}
+    for index, job in enumerate(jobs if limited else ()):
+        if job.lane in limited and job.state == "ready":
+            floods.setdefault(limits.gates_of(*limited[job.lane], job.payload)[0], []).append(index)
+    parked = [Parked(gate, limit) for (gate, limit), flood in floods.items() if len(flood) > PARK_ABOVE]
+    for one in parked:
+        for index in floods[one.gate, one.limit]:
+            jobs[index] = replace(jobs[index], state="waiting", hold=one.gate)  # a copy, as the write may be repeated
     return lines(parked)

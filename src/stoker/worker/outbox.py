@@ -63,7 +63,7 @@ class Outbox:
         while queue and len(seen) < MAX_BATCH and size < MAX_BATCH_BYTES and queue[0][0].job.id not in seen:
             run, ending = entry = queue.popleft()
             seen.add(run.job.id)
-            size += len(ending.result)
+            size += len(ending.result) + len(ending.then)
             self._batch.append(entry)
         if queue:
             self._filled.set()
