@@ -1,10 +1,12 @@
 """`stoker serve` as a real process, through signals, outages and clients that misbehave."""
 
 import contextlib
+import http.client
 import json
 import re
 import signal
 import socket
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -57,12 +59,18 @@ def test_sigterm_finishes_the_requests_in_flight(project, app):
     )
     posting = server.connect(head(len(BODY), "Expect: 100-continue\r\n"))
     assert b" 100 " in posting.recv(100)
-    server.command.signal(signal.SIGTERM)
-    waiting.settimeout(30)
-    assert b'"state":"ready"' in everything(waiting)
+    with contextlib.closing(sqlite3.connect(project.folder / "jobs.db", timeout=30)) as lock, server.client() as other:
+        lock.execute("BEGIN IMMEDIATE")
+        storing = server.connect(head(len(BODY)) + BODY)
+        for _ in range(2):  # by the second answer, the server has accepted that connection and read from it
+            other.get("/healthz")
+        server.command.signal(signal.SIGTERM)
+        waiting.settimeout(30)
+        assert b'"state":"ready"' in everything(waiting)
+    assert everything(storing).startswith(b"HTTP/1.1 202")
     posting.sendall(BODY)
     assert everything(posting).startswith(b"HTTP/1.1 202")
-    assert server.command.wait() == 0 and stored(app) == 2
+    assert server.command.wait() == 0 and stored(app) == 3
 
 
 @pytest.mark.stores("postgres", "redis")
@@ -111,6 +119,36 @@ def test_slow_and_endless_requests_are_cut_off(project, app):
     assert everything(half_body).startswith(b"HTTP/1.1 408")
     assert b"HTTP/1.1" not in everything(second_head)
     assert stored(app) == 1 and "Traceback" not in server.command.log
+
+
+def test_a_post_gets_the_same_answer_however_its_bytes_arrive(project, app):
+    server, post = Server(project, "tasks").ready(), head(len(BODY)) + BODY
+    chunked = head(0).replace(b"Content-Length: 0", b"Transfer-Encoding: chunked")
+    chunked += b"".join(b"1\r\n%c\r\n" % byte for byte in BODY) + b"0\r\n\r\n"
+    sent = [
+        [post],
+        [chunked],
+        [post * 3],
+        [post[:-4], post[-4:]],
+        [post[: -len(BODY)], BODY],
+        [chunked[:-20], chunked[-20:]],
+    ]
+    with server.connect() as connection, connection.makefile("rb") as replies, server.client() as other:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for pieces in sent:
+            for piece in pieces:
+                connection.sendall(piece)
+                other.get("/healthz")  # by its answer, the server has read the piece
+            for _ in range(b"".join(pieces).count(b"POST")):
+                assert replies.readline() == b"HTTP/1.1 202 Accepted\r\n"
+                headers = http.client.parse_headers(replies)
+                assert sorted(headers) == ["content-length", "content-type", "date", "location"]
+                id = json.loads(replies.read(int(headers["content-length"])))["id"]
+                assert headers["location"] == f"/v1/jobs/{id}"
+        problem(other.post("/v1/jobs", json=job(a=1), headers=bearer("look")), 403)
+    with server.connect(post.replace(b"all-1", b"wrong")) as refused:
+        assert refused.recv(1000).startswith(b"HTTP/1.1 401")
+    assert stored(app) == 8 and "Traceback" not in server.command.log
 
 
 def test_large_bodies_share_bounded_room_and_small_ones_still_pass(project, app):

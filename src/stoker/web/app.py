@@ -76,6 +76,13 @@ class Gateway:
         if path not in self._router.fixed and not path.startswith("/v1/"):
             await self._dashboard(scope, receive, send)
             return
+        reply = await self.answer(scope, receive, path)
+        headers = [(b"content-type", reply.media_type), (b"content-length", b"%d" % len(reply.body)), *reply.headers]
+        await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+        await send({"type": "http.response.body", "body": reply.body})
+
+    async def answer(self, scope: Scope, receive: Receive, path: str) -> Reply:
+        """Handles a request to the API. `path` has no prefix."""
         call = Call(scope, receive, self.intake)
         try:
             route, call.name = self._router.find(scope["method"], path)
@@ -83,14 +90,11 @@ class Gateway:
                 self._admit(call, route.access)
             if route.query:
                 call.read_query(route.query)
-            reply = await route.handle(call)
+            return await route.handle(call)
         except Exception as error:
-            reply = problem_for(error).reply()
+            return problem_for(error).reply()
         finally:
             call.release()
-        headers = [(b"content-type", reply.media_type), (b"content-length", b"%d" % len(reply.body)), *reply.headers]
-        await send({"type": "http.response.start", "status": reply.status, "headers": headers})
-        await send({"type": "http.response.body", "body": reply.body})
 
     def _admit(self, call: Call, access: Access) -> None:
         key = self._keys.bearer(call.headers.get(b"authorization", b""))
