@@ -173,6 +173,12 @@ def test_live_updates_keep_a_listing_in_order_and_can_be_paused(app, tasks, page
     expect(page.locator("tbody .mono")).to_have_text(jobs[::-1])
     expect(page.locator(f"#job-{jobs[0]} a").first).to_be_focused()
 
+    page.goto(url + "jobs?state=ready")
+    page.get_by_role("button", name="Cancel all").focus()
+    tasks.echo.enqueue("one more")
+    expect(page.locator("tbody tr")).to_have_count(4)
+    expect(page.get_by_role("button", name="Cancel all")).to_be_focused()
+
     page.get_by_role("button", name="Live").click()
     page.reload()
     fetched = []

@@ -79,7 +79,7 @@ def test_a_bulk_action_covers_its_whole_group_and_nothing_else(app, client):
     bury(app.store, "mail", [f"OSError: HTTP 404 for order {n}" for n in range(400)])
     bury(app.store, "other", ["OSError: HTTP 500 for order 1"])
     page = words(client.get("/dead"))
-    assert "599+ jobs OSError: HTTP 500 for order #" in page and "400+ jobs OSError: HTTP 404 for order #" in page
+    assert "60% OSError: HTTP 500 for order # 599 of" in page and "40% OSError: HTTP 404 for order # 400 of" in page
     assert "among the newest 999 of 1,100 jobs" in page
 
     group = {"state": "dead", "task": "mail", "cause": "OSError: HTTP 500 for order #"}
@@ -236,7 +236,7 @@ def test_pages_explain_a_store_that_is_away_and_recover(backend):
     with FaultProxy(httpx.URL(backend.url).port) as proxy:
         app = Stoker(proxy.route(backend.url), namespace=backend.namespace, timeout=0.3)
         client = open_dashboard(app)
-        backend.open().migrate()
+        backend.open().migrate()  # which may need longer than that timeout
         wait_until(lambda: client.get("/jobs").status_code == 200)
         proxy.black_hole()
         for section in SECTIONS:

@@ -2,8 +2,10 @@
 
 from itertools import islice
 
-from stoker.engine import flow_tree
+from stoker.client.handle import FlowInfo
+from stoker.engine import control, flow_tree
 from stoker.model.errors import InvalidInput
+from stoker.model.ids import is_id
 from stoker.model.values import brief
 from stoker.web.dashboard import graph
 from stoker.web.dashboard.rows import PAGE, rows
@@ -23,7 +25,9 @@ def detail(visit: Visit) -> Page:
     store, after, unfolded = visit.store, visit["after"], bool(visit["unfold"])
     if not (after.isascii() and after.isprintable() and len(after) < 200):
         raise InvalidInput(f"after= takes the place of a job in the flow, not {brief(after)}")
-    flow = visit.app.get_flow(visit["id"])
+    # get_flow would first do the workers' part and bring the flow up to date, which can take a while.
+    stored = control.read_flow(store, visit["id"]) if is_id(visit["id"]) else None
+    flow = FlowInfo(visit.app, visit["id"], stored) if stored else visit.app.get_flow(visit["id"])
     root = flow_tree.tree(store, flow.id, UNFOLDED_WIDTH if unfolded else flow_tree.SHOWN)
     members = store.members(f"{flow.id}/", after, PAGE + 1)
     ids = [*([] if after else [flow.id]), *(id for _, id in members[:PAGE])]

@@ -125,7 +125,7 @@ def _figures(visit: Visit, span: int) -> list[Figure]:
         Figure(
             "Wait to start",
             _wait(whole.wait.p50),
-            f"median, with a p99 of {_wait(whole.wait.p99)}",
+            f"median, with a p99 of {_wait(whole.wait.p99)}" if whole.wait.count else "no attempts to go by",
             waits,
             {"ready": "median", "scheduled": "p99"},
         ),

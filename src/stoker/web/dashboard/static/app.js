@@ -4,6 +4,7 @@
 const PERIOD = 2000;
 const PATIENCE = 20000;
 const one = (selector) => document.querySelector(selector);
+const idOf = (node) => node.getAttribute?.("id") ?? ""; // a field named "id" hides its form's .id
 
 // This runs before the body is drawn, so the other theme never flashes.
 if (localStorage.stokerTheme) document.documentElement.dataset.theme = localStorage.stokerTheme;
@@ -29,13 +30,13 @@ function patch(old, fresh) {
     else old.setAttribute(name, value);
   }
   const following = "follow" in old.dataset && old.scrollHeight - old.scrollTop - old.clientHeight < 8;
-  const kept = new Set([...fresh.children].map((child) => child.id));
-  for (const child of [...old.children]) if (child.id && !kept.has(child.id)) child.remove();
+  const kept = new Set([...fresh.children].map(idOf));
+  for (const child of [...old.children]) if (idOf(child) && !kept.has(idOf(child))) child.remove();
   let next = old.firstChild;
   for (const child of [...fresh.childNodes]) {
     let twin = next;
-    while (child.id && twin && twin.id !== child.id) twin = twin.nextSibling;
-    if (twin && twin.nodeName === child.nodeName && twin.id === child.id) {
+    while (idOf(child) && twin && idOf(twin) !== idOf(child)) twin = twin.nextSibling;
+    if (twin && twin.nodeName === child.nodeName && idOf(twin) === idOf(child)) {
       while (next !== twin) next = drop(next);
       next = twin.nextSibling;
       patch(twin, child);
