@@ -57,6 +57,6 @@ def run(gateway: Gateway, listener: socket.socket, grace: float, on_ready: Calla
         signal.signal(number, server.handle_exit)
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
-    sys.setswitchinterval(0.0002)  # store threads retake the GIL often, and would wait 5 ms each time
+    sys.setswitchinterval(0.001)  # store threads retake the GIL often; much less than this makes commits smaller
     on_ready()
     server.run([listener])
