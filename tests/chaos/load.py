@@ -109,7 +109,7 @@ def through_python(app):
     return send
 
 
-def through_http(gateway):
+def through_http(gateway, problems):
     def send(request):
         path = "/v1/jobs/batch" if "jobs" in request else "/v1/flows" if "chain" in request else "/v1/jobs"
         headers = {"Authorization": f"Bearer {API_KEY}", "Idempotency-Key": _members(request)[0]["args"]["label"]}
@@ -126,7 +126,9 @@ def through_http(gateway):
                     status, body = response.status, response.read()
             except (OSError, http.client.HTTPException):
                 return None
-            if status == 503:
+            if status >= 500:
+                if status != 503:
+                    problems.append(f"gateway: {path} answered {status}: {body[:500]}")
                 return None
             assert status in (200, 202, 409), f"{path} answered {status}: {body[:500]}"
             reply = json.loads(body)

@@ -60,7 +60,7 @@ def _storm(fleet, requests, evidence, watcher):
     plan, began = evidence.faults, now()
     length = max((fault.at + min(fault.seconds, 2) for fault in plan), default=0)
     producer = fleet.site.app(fleet.links["producer"].urls, timeout=2)
-    ways = [load.through_python(producer), load.through_http(fleet.nodes["gateway"])] * SENDERS
+    ways = [load.through_python(producer), load.through_http(fleet.nodes["gateway"], evidence.problems)] * SENDERS
     targets = {fault.target for fault in plan}
     with ThreadPoolExecutor(len(ways) + len(targets)) as pool:
         senders = [
