@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint demo
+.PHONY: test lint demo chaos bench
 
 test: lint
 	$(BIN)/python -m tests.support.programs
@@ -15,6 +15,12 @@ lint: .venv/.dev
 
 demo: .venv/.demo
 	$(BIN)/stoker demo
+
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from stoker.model.errors import StokerError
+from stoker.model.errors import AppFailed, StokerError
 from stoker.model.urls import redact
 from stoker.model.values import printable
 
@@ -70,7 +70,7 @@ def _plain_errors() -> Iterator[None]:
         hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
         _leave(f"{message}{'' if message.endswith('?') else '.'}{hint}", 2)
     except StokerError as error:
-        if trace := getattr(error, "traceback", ""):  # an app that failed to load
+        if trace := error.traceback if isinstance(error, AppFailed) else "":
             click.echo(printable(trace).rstrip(), err=True)
         _leave("the app could not be loaded; see the traceback above" if trace else str(error), 1)
     except BrokenPipeError:

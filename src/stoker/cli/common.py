@@ -14,7 +14,8 @@ from stoker.client.app import Stoker
 from stoker.client.loading import load_app
 from stoker.client.location import setting
 from stoker.client.redirect import redirect
-from stoker.model.errors import InvalidInput, MissingExtra, NotFound, StokerError
+from stoker.model.errors import InvalidInput, MissingExtra, NotFound
+from stoker.model.failures import app_failure
 from stoker.model.values import brief, parse_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -86,13 +87,7 @@ def _load(target: str) -> Stoker:
     try:
         return load_app(target)
     except Exception as error:
-        from stoker.worker.child.attempt import describe
-        from stoker.worker.supervisor import AppFailed
-
-        summary, trace = describe(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
-        if isinstance(error, StokerError) and trace.count('\n  File "') <= 1:
-            raise
-        raise AppFailed(summary, trace) from None
+        raise app_failure(error) from None
 
 
 def _filled(text: str) -> str:

@@ -17,7 +17,7 @@ from stoker.store.contract import Store
 SHOWN = 10
 SAMPLE = 100  # jobs read from each part of a flow
 MAX_READS = 100  # parts of a flow that are sampled
-MAX_JOBS = 5000
+MAX_JOBS = 500
 MAX_NOTABLE = 2000  # the newest dead jobs, and running ones, that are looked through for those of this flow
 _NOTABLE = "dead", "running"
 
@@ -102,7 +102,8 @@ def _sample(store: Store, flow_id: str, flow: Flow, each: int) -> list[Job]:
     for state in () if whole else _NOTABLE:
         groups = [group for group in store.counts() if group[1] == state and group[0] in lanes]
         others = store.page(groups, "", MAX_NOTABLE) if groups else []
-        jobs |= {job.id: job for job in store.get(others, bodies=False) if read_spec(job.spec).flow == flow_id}
+        own = (job for job in store.get(others, bodies=False) if read_spec(job.spec).flow == flow_id)
+        jobs |= {job.id: job for job in islice(own, each)}
     return list(jobs.values())
 
 

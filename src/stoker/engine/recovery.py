@@ -8,13 +8,13 @@ import msgspec
 
 from stoker.engine import limits, reads
 from stoker.engine.catalog import Catalog
-from stoker.model.details import ATTEMPT, AttemptNote, Ending
+from stoker.model.details import ATTEMPT, AttemptNote, Ending, to_json
 from stoker.model.ids import new_token
 from stoker.model.info import WorkerInfo
 from stoker.model.signals import lines
-from stoker.model.stored import Change, Job, Write
+from stoker.model.stored import Change, Job, Write, split_lane
 from stoker.policy import leases, outcomes
-from stoker.store.contract import Conflict
+from stoker.store.contract import Conflict, Store
 
 log = logging.getLogger("stoker")
 
@@ -28,12 +28,14 @@ def reap(catalog: Catalog, seen_dead: Callable[[WorkerInfo], bool]) -> None:
     since = leases.writable_since([worker for _, worker in workers], now)
     for record, worker in workers:
         if leases.is_lost(worker, since, now, seen_dead(worker)):
+            jobs = _held_by(store, worker.id)
+            worker.running, worker.jobs = len(jobs), [(job.id, split_lane(job.lane)[1]) for job in jobs[:20]]
             # The guard on its record lets a worker that renews at the last moment keep everything.
             writes = [
                 Write(record.name, record.version, None),
-                Write(f"lost:{worker.id}", None, record.data, now + LOST_REMEMBERED),
+                Write(f"lost:{worker.id}", None, to_json(worker), now + LOST_REMEMBERED),
             ]
-            _take_back(catalog, worker.id, writes)
+            _take_back(catalog, worker.id, jobs, writes)
 
 
 def reap_orphans(catalog: Catalog) -> None:
@@ -43,19 +45,29 @@ def reap_orphans(catalog: Catalog) -> None:
     known = store.read([f"worker:{worker}" for worker in holders]) if holders else {}
     for worker in holders:
         if f"worker:{worker}" not in known:
-            _take_back(catalog, worker, [Write(f"worker:{worker}", "", None)])
+            _take_back(catalog, worker, _held_by(store, worker), [Write(f"worker:{worker}", "", None)])
     if old := store.due("lost", 100):
         store.commit(Change(writes=[Write(record.name, None, None) for record in old], version=new_token()))
 
 
-def _take_back(catalog: Catalog, worker: str, writes: list[Write]) -> None:
+def _held_by(store: Store, worker: str) -> list[Job]:
+    held = store.held(worker)
+    jobs = store.get(sorted(held), bodies=False)
+    return [job for job in jobs if job.state == "running" and job.token == held[job.id]]
+
+
+def hand_back_all(store: Store, worker: str) -> None:
+    """For a worker that is leaving. It still holds jobs only if a claim's reply was lost."""
+    if jobs := _held_by(store, worker):
+        store.settle([outcomes.put_back(job) for job in jobs])
+
+
+def _take_back(catalog: Catalog, worker: str, jobs: list[Job], writes: list[Write]) -> None:
     store = catalog.store
-    held, now = store.held(worker), store.now()
-    error = f"its worker {worker} stopped renewing its lease"
+    now, error = store.now(), f"its worker {worker} stopped renewing its lease"
     moves = [
         outcomes.after_attempt(job, Ending("lost", job.started, now, error=error), catalog.rules_of(job))
-        for job in store.get(list(held), bodies=False)
-        if job.state == "running" and job.token == held[job.id]
+        for job in jobs
     ]
     with contextlib.suppress(Conflict):
         signal = lines(limits.permits_of(store, worker))

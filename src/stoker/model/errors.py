@@ -27,6 +27,14 @@ class MissingExtra(StokerError, ImportError):
         super().__init__(f"{feature} needs the '{extra}' extra: in Stoker's checkout, run pip install '.[{extra}]'")
 
 
+class AppFailed(StokerError):
+    """The app can't be imported, or its lifespan failed."""
+
+    def __init__(self, message: str, traceback: str = "") -> None:
+        super().__init__(message)
+        self.traceback = traceback
+
+
 class NotFound(StokerError, LookupError):
     """No such job, flow or schedule, or it has been deleted."""
 

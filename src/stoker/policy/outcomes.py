@@ -13,7 +13,6 @@ MAX_CRASHES = 5
 JITTER = 0.1
 KEY_LIFE = DAY
 RETURNS_KEPT = 20  # a job may snooze for ever, so its history keeps only the latest free returns
-MAX_ERROR = 2000
 
 
 def after_attempt(job: Job, ending: Ending, rules: TaskRules) -> Move:
@@ -53,7 +52,7 @@ def _unsuccessful(job: Job, ending: Ending, rules: TaskRules, past: Past) -> Mov
     past.alone = past.alone or ending.alone
     name, wait, dead = job.token, ending.delay, False
     if ending.outcome in ("failed", "timeout"):
-        past.charged, past.errors, past.error = past.charged + 1, past.errors + 1, ending.error[:MAX_ERROR]
+        past.charged, past.errors, past.error = past.charged + 1, past.errors + 1, ending.error
         dead = ending.final or past.errors > len(rules.delays)
         if not dead:
             wait = max(wait, rules.delays[past.errors - 1] * (1 + JITTER * random.random()))

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 
 import psutil
 
-from stoker.engine import reads
+from stoker.engine import reads, recovery
 from stoker.model.details import read_past, to_json
 from stoker.model.ids import new_token
 from stoker.model.info import ChildInfo, WorkerInfo
@@ -168,14 +168,8 @@ class Lease:
         self._leaving = True
         while self._in_flight:
             time.sleep(0.005)
-        store = self._store
-        held = store.held(self.info.id)
-        if held:  # from a claim whose reply was lost
-            jobs = store.get(list(held), bodies=False)
-            store.settle(
-                [outcomes.put_back(job) for job in jobs if (job.state, job.token) == ("running", held[job.id])]
-            )
-        store.commit(Change(writes=[Write(f"worker:{self.info.id}", None, None)], version=new_token()))
+        recovery.hand_back_all(self._store, self.info.id)
+        self._store.commit(Change(writes=[Write(f"worker:{self.info.id}", None, None)], version=new_token()))
 
     def sees_dead(self, other: WorkerInfo) -> bool:
         if not self.info.machine or other.machine != self.info.machine:

@@ -15,7 +15,7 @@ from stoker.engine import schedules
 from stoker.engine.advance import catch_up
 from stoker.engine.catalog import Catalog
 from stoker.engine.patience import patiently
-from stoker.model.errors import StokerError, StoreError, StoreUnavailable
+from stoker.model.errors import AppFailed, StoreError, StoreUnavailable
 from stoker.worker import logs
 from stoker.worker.claimer import Claimer
 from stoker.worker.crew import Crew
@@ -36,14 +36,6 @@ BUSY_TICK = 0.03
 IDLE_TICK = 0.2
 LAST_WRITE_TIME = 2.0  # after the grace period and the clean-up, so that 25 s of grace ends within 30
 SOON = 5.0  # --until-empty waits for scheduled jobs that are due within this time
-
-
-class AppFailed(StokerError):
-    """The app can't be imported, or its lifespan failed."""
-
-    def __init__(self, message: str, traceback: str = "") -> None:
-        super().__init__(message)
-        self.traceback = traceback
 
 
 def run_worker(settings: Settings) -> None:

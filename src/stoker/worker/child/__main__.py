@@ -14,10 +14,9 @@ from typing import Any
 from stoker.client.app import Stoker
 from stoker.client.loading import load_app
 from stoker.client.redirect import redirect
-from stoker.model.errors import StokerError
+from stoker.model.failures import app_failure
 from stoker.worker import logs
 from stoker.worker.child import leftovers
-from stoker.worker.child.attempt import describe
 from stoker.worker.child.lifespans import open_lifespans
 from stoker.worker.child.link import JobLog, Link
 from stoker.worker.child.runner import Runner
@@ -44,9 +43,8 @@ def main() -> int:
             manifest = None if boot.location else _manifest(app)
             open_lifespans(app, loop, resources)
         except BaseException as error:
-            summary, trace = describe(error)
-            plain = isinstance(error, StokerError) and trace.count('\n  File "') <= 1
-            link.send(BootFailed(str(error), "") if plain else BootFailed(summary, trace))
+            failure = app_failure(error)
+            link.send(BootFailed(str(failure), failure.traceback))
             return 1
         runner = Runner(app, link, loop)
         _on_shutdown_signals(lambda *_: setattr(runner, "terminated", True))

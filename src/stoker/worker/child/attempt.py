@@ -2,7 +2,6 @@
 
 import threading
 import time
-import traceback
 from contextlib import ExitStack
 from typing import Any
 
@@ -11,14 +10,14 @@ from stoker.client.context import JobContext, running
 from stoker.client.task import Task
 from stoker.model.details import Ending, Spec, read_past, read_spec
 from stoker.model.errors import Fail, InvalidInput, RetryAfter, Stopped, StoreUnavailable
+from stoker.model.failures import MAX_ERROR, describe
 from stoker.model.options import Snooze
 from stoker.model.signals import line
 from stoker.model.signature import UnknownArgument
 from stoker.model.values import MAX_SECONDS, brief, printable
 from stoker.policy.layout import Layout
-from stoker.policy.outcomes import MAX_ERROR, RETURNS_KEPT
+from stoker.policy.outcomes import RETURNS_KEPT
 
-MAX_TRACEBACK = 16_000
 STORE_AWAY_DELAY = 2.0
 
 
@@ -131,16 +130,3 @@ class Attempt(JobContext):
     def _ending(self, outcome: Any, error: str = "", **fields: Any) -> Ending:
         end = time.monotonic() + self.clock
         return Ending(outcome, self._start, end, tallies=self.tallies, error=printable(error, MAX_ERROR), **fields)
-
-
-def describe(error: BaseException) -> tuple[str, str]:
-    """One line and a traceback, both safe to store, even for an exception whose `str` fails."""
-    report = traceback.TracebackException.from_exception(error)
-    while len(report.stack) > 1 and _is_plumbing(report.stack[0].filename):
-        del report.stack[0]
-    summary = f"{type(error).__name__}: {report}".removesuffix(": ")
-    return printable(summary, MAX_ERROR), printable("".join(report.format()), MAX_TRACEBACK)
-
-
-def _is_plumbing(file: str) -> bool:
-    return "importlib" in file or any(f"/stoker/{layer}/" in file for layer in ("worker", "client", "model"))

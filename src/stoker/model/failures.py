@@ -1,0 +1,33 @@
+"""Turns an exception from user code into text that is safe to store and show."""
+
+import traceback
+
+from stoker.model.errors import AppFailed, MissingExtra, StokerError
+from stoker.model.values import printable
+
+MAX_ERROR = 2000
+MAX_TRACEBACK = 16_000
+
+
+def describe(error: BaseException) -> tuple[str, str]:
+    """One line and a traceback, both safe to store, even for an exception whose `str` fails."""
+    report = traceback.TracebackException.from_exception(error)
+    while len(report.stack) > 1 and _is_plumbing(report.stack[0].filename):
+        del report.stack[0]
+    summary = f"{type(error).__name__}: {report}".removesuffix(": ")
+    return printable(summary, MAX_ERROR), printable("".join(report.format()), MAX_TRACEBACK)
+
+
+def app_failure(error: BaseException) -> AppFailed:
+    """Stoker's own complaint needs no traceback, unless that points at a line of the app."""
+    summary, trace = describe(error)
+    in_the_app = any(not _is_plumbing(frame.filename) for frame in traceback.extract_tb(error.__traceback__))
+    if isinstance(error, MissingExtra) or (isinstance(error, StokerError) and not in_the_app):
+        return AppFailed(str(error))
+    return AppFailed(summary, trace)
+
+
+def _is_plumbing(file: str) -> bool:
+    return "importlib" in file or any(
+        f"/stoker/{layer}/" in file for layer in ("cli", "worker", "client", "store", "model")
+    )
