@@ -116,7 +116,8 @@ class Site:
             if crashed or time.monotonic() > deadline:
                 logs = "".join(command.log[-1500:] for command in crashed or self._commands[-2:])
                 why = "a process failed" if crashed else f"gave up after {patience:g} s"
-                raise RuntimeError(f"{why} while waiting for {what}, with {len(self.evidence)} starts\n{logs}")
+                seen = f"{len(self.evidence)} starts\n{self.app.counts()}"
+                raise RuntimeError(f"{why} while waiting for {what}, with {seen}\n{logs}")
             time.sleep(pause)
 
     def wait_for_starts(self, count):

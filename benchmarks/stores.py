@@ -58,7 +58,8 @@ def postgres_store(server, name):
     try:
         yield EmptyStore(url, size, lambda: psycopg.connect(url), server.port, server.process.pid)
     finally:
-        server.sql(f"DROP DATABASE {name} WITH (FORCE)")
+        with suppress(psycopg.OperationalError):  # Ctrl-C reaches the server too, and must still end the run
+            server.sql(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from benchmarks import figures
 from benchmarks.evidence import batches, make
 from tests.support.proxy import FaultProxy
 
-PAYLOADS = {100: 30_000, 10_000: 8000, 100_000: 1000, 1_000_000: 100}  # bytes: jobs
+PAYLOADS = {100: 30_000, 10_000: 15_000, 100_000: 3000, 1_000_000: 400}  # bytes: jobs, enough for many claims
 
 
 def handlers(bench):

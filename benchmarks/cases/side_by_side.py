@@ -16,7 +16,7 @@ STOKER = Queue(
     jobs=100_000,
 )
 SWEEP = (10_000, 100), (100_000, 100), (100, 1), (100, 10), (100, 1000)  # payload and slots
-MOST_BYTES = 100_000_000
+MOST_BYTES = 300_000_000
 
 
 class Trial:
