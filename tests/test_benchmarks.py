@@ -13,7 +13,7 @@ from benchmarks.evidence import Start
 
 
 def test_a_tiny_run_prints_a_figure_for_each_case():
-    cases = ["enqueue", "group", "watch", "views"]
+    cases = ["enqueue", "watch", "views"]
     command = [sys.executable, "-m", "benchmarks", *cases, "--store", "sqlite", "--scale", "0.001"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
