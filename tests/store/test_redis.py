@@ -145,6 +145,7 @@ def test_urls_are_read():
         ("redis://:secret@host/jobs", "must be a number"),
         ("redis://:secret@host?ssl_ca_certs=a", "options may be"),
         ("rediss://:secret@host?ssl_cert_reqs=maybe", "required or none"),
+        ("rediss://:secret@host?ssl_keyfile=a", "needs ssl_certfile"),
         ("redis+sentinel://:secret@host", "name the service"),
         ("redis+cluster://:secret@host/1", "only database 0"),
     ],
@@ -153,3 +154,25 @@ def test_a_bad_url_is_explained(url, reason):
     with pytest.raises(InvalidInput, match=reason) as caught:
         open_store(url)
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
+def test_batches_settled_in_any_order_leave_exactly_the_live_entries(store, client, prefix, order):
+    made = add(store, 460)
+    batches = [take(store, 150) for _ in range(3)]
+    store.settle([move(batches[1].pop(70), "ready")])
+    for index in order:
+        assert store.settle([move(job, "succeeded") for job in batches[index]]) == []
+        settled = set(ids(batches[index]))
+        made = [each for each in made if each not in settled]
+        assert [entry["id"] for _, entry in client.xrange(f"{prefix}stream:{LANE}\t0")] == made
+    assert ids(take(store, 99)) == made
+
+
+def test_an_operators_own_consumer_group_disturbs_nothing(store, client, prefix):
+    made = add(store, 30)
+    client.xgroup_create(f"{prefix}stream:{LANE}\t0", "audit", "$")
+    store.settle([move(job, "succeeded") for job in take(store, 10)])
+    store.settle([move(store.get(made[10:11])[0], "cancelled")])
+    assert len(store.survey().heads) == 1
+    assert ids(take(store, 99)) == made[11:]

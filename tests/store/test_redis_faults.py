@@ -10,9 +10,10 @@ from stoker.store import open_store
 from stoker.store.contract import Conflict
 from stoker.store.redis import health
 from stoker.store.redis.bell import dispatch_bell
+from tests.support.project import Project
 from tests.support.proxy import FaultProxy
 from tests.support.redis import RedisServer
-from tests.support.stores import LANE, LONG_AGO, add, ids, listening, move, new_job, take
+from tests.support.stores import LANE, LONG_AGO, Backend, add, ids, listening, move, new_job, take
 from tests.support.waiting import wait_until
 
 HEAD = Head(LANE, 3, LONG_AGO, "a" * 24)
@@ -206,3 +207,65 @@ def test_the_bell_joins_hints_for_one_lane(server):
     for _ in range(2000):
         bell.ring([HEAD])
     assert client.xinfo_stream("stoker:{default}:bell")["entries-added"] <= 3 + (time.monotonic() - start) * 100
+
+
+def test_a_server_with_too_many_clients_is_not_taken_for_a_wrong_password():
+    with RedisServer("--requirepass", "right") as server, server.client(password="right") as client:
+        client.config_set("maxclients", 1)
+        store = open_store(f"redis://:right@127.0.0.1:{server.port}")
+        with pytest.raises(StoreUnavailable) as caught:
+            add(store)
+        assert not caught.value.in_doubt
+        client.config_set("maxclients", 100)
+        assert add(store)
+
+
+@pytest.mark.stores("postgres")
+@pytest.mark.parametrize("fault", ["password", "can't reach"])
+def test_broken_dispatch_is_logged_once_and_found_by_check(backend, caplog, fault):
+    with RedisServer("--requirepass", "right") as server:
+        assert "dispatch" in messages(backend.open(dispatch=f"redis://:right@127.0.0.1:{server.port}"), "ok")
+        if fault != "password":
+            server.stop()
+        store = backend.open(dispatch=f"redis://:secret@127.0.0.1:{server.port}")
+        for _ in range(3):
+            store._bell._quiet_until = 0
+            store.ring()
+        assert add(store) == ids(take(store))
+        [logged] = [message for message in caplog.messages if "dispatch is down" in message]
+        assert fault in messages(store, "warning")
+        assert "secret" not in logged + messages(store, "warning")
+
+
+def test_a_listener_reports_an_outage_and_its_end(server, caplog):
+    caplog.set_level("INFO", "stoker")
+    with listening(dispatch_bell(server.url, "default")):
+        server.stop()
+        wait_until(lambda: "dispatch is down" in caplog.text)
+        server.start()
+        wait_until(lambda: "works again" in caplog.text)
+
+
+@pytest.mark.parametrize("loss", ["flush", "empty restart"])
+def test_a_worker_carries_on_after_redis_loses_everything(loss, tmp_path):
+    with RedisServer("--appendonly", "no") as server, Project(Backend("redis", server.url), tmp_path) as project:
+        tasks = project.write("""
+            @app.task
+            def work(wait):
+                mark()
+                if wait:
+                    hold()
+        """)
+        worker = project.worker()
+        tasks.work.enqueue(True)
+        project.wait_for_marks()
+        if loss == "flush":
+            server.client().flushall()
+        else:
+            server.stop()
+            server.start()
+        project.release()
+        project.wait_for(tasks.work.enqueue(False), "succeeded")
+        wait_until(lambda: project.app.store.scan("worker:"), what="the worker to register again")
+        assert len(project.marks()) == 2
+        assert worker.stop() == 0

@@ -65,6 +65,15 @@ def test_tls(start, tmp_path):
             add(open_store(url))
     with pytest.raises(StoreError, match="does not exist"):
         add(open_store(f"rediss://127.0.0.1:{port}?ssl_ca_certs={tmp_path}/none.pem"))
+    assert add(open_store(f"rediss://localhost:{port}?{options}&ssl_check_hostname=false"))
+
+    locked = tmp_path / "locked.pem"
+    subprocess.run(["openssl", "pkey", "-in", key, "-aes128", "-passout", "pass:right", "-out", locked], check=True)
+    url = f"rediss://127.0.0.1:{port}?{options.replace(str(key), str(locked))}"
+    assert add(open_store(f"{url}&ssl_password=right"))
+    with pytest.raises(StoreError, match="ssl_password") as caught:
+        add(open_store(url))
+    assert not isinstance(caught.value, StoreUnavailable)
 
 
 def watched(start):

@@ -152,6 +152,50 @@ def test_no_read_grows_with_the_backlog(store):
     assert steps(10) * 1.5 > steps(2000)
 
 
+# Jobs enqueued one at a time
+
+
+def test_arrivals_are_read_and_moved_like_other_jobs(store):
+    made = [add(store)[0] for _ in range(6)]
+    [urgent] = add(store, priority=5, spec=b"{}")
+    jobs = store.get([urgent, *made])
+    assert (ids(jobs), jobs[0].spec, jobs[0].payload) == ([urgent, *made], b"{}", b"[1]")
+
+    def seen():
+        heads = {head.priority: head.id for head in store.survey().heads}
+        return store.get([urgent, *made]), store.counts(), heads, store.page([(LANE, "ready")], made[5], 3)
+
+    assert seen() == (jobs, {(LANE, "ready"): 7}, {0: made[0], 5: urgent}, made[4:1:-1])
+    assert store.page([(LANE, "dead"), ("other\ttask", "ready")], "", 9) == []
+    before = seen()
+    assert store.annotate([(urgent, None, [("a", b"1")])]) == []
+    assert seen() == before
+    assert store.settle([move(stored(store), "cancelled")]) == []
+    assert ids(take(store, 9)) == made
+
+
+def test_an_arrival_conflicts_only_with_its_own_id(store):
+    filed, arrived, neighbour = new_job(), new_job(), new_job()
+    neighbour.id = arrived.id[:15] + "0" * 9
+    for job in (filed, arrived):
+        store.commit(Change(jobs=[job]))
+    for jobs in ([filed], [arrived], [arrived, new_job()]):
+        with pytest.raises(Conflict):
+            store.commit(Change(jobs=jobs))
+    store.commit(Change(jobs=[neighbour]))
+    assert store.counts() == {(LANE, "ready"): 3}
+
+
+def test_arrivals_never_pile_up(backend, store, connect):
+    for _ in range(300):
+        add(store)
+    query = f"SELECT count(*) FROM stoker_{backend.namespace}_arrivals"
+    assert connect().execute(query).fetchone() == (300 - 257,)
+    fork(lambda: add(store))()
+    assert connect().execute(query).fetchone() == (0,)
+    assert store.counts() == {(LANE, "ready"): 301}
+
+
 # Locks and space
 
 

@@ -1,6 +1,7 @@
 """Opens the store that a URL names."""
 
 import re
+from importlib.util import find_spec
 
 from stoker.model.errors import InvalidInput, MissingExtra
 from stoker.model.urls import redact
@@ -15,8 +16,13 @@ def _scheme(url: str) -> str:
     return scheme.lower() if found else ""
 
 
+def _require(extra: str, driver: str) -> None:
+    if find_spec(driver) is None:
+        raise MissingExtra(f"the {extra} store", extra)
+
+
 def open_store(url: str, *, dispatch: str | None = None, namespace: str = "default", timeout: float = 10.0) -> Store:
-    """Checks the settings and connects to nothing. Drivers are imported here, so that each stays optional."""
+    """Checks the settings and connects to nothing. Stores are imported here, so that each driver stays optional."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", namespace):
         raise InvalidInput(f"namespace {namespace!r} must be 1 to 40 lower-case letters, digits, '_' or '-'")
     scheme = _scheme(url)
@@ -26,22 +32,21 @@ def open_store(url: str, *, dispatch: str | None = None, namespace: str = "defau
         from stoker.store.sqlite import SqliteStore
 
         return SqliteStore(url, namespace, timeout)
-    try:
-        if scheme in _POSTGRES:
-            from stoker.store.postgres import PostgresStore
+    if scheme in _POSTGRES:
+        _require("postgres", "psycopg")
+        from stoker.store.postgres import PostgresStore
 
-            if not dispatch:
-                return PostgresStore(url, namespace, timeout)
-            from stoker.store.redis.bell import dispatch_bell
+        if not dispatch:
+            return PostgresStore(url, namespace, timeout)
+        _require("redis", "hiredis")
+        from stoker.store.redis.bell import dispatch_bell
 
-            return PostgresStore(url, namespace, timeout, dispatch_bell(dispatch, namespace))
-        if _REDIS.fullmatch(scheme):
-            from stoker.store.redis import RedisStore
+        return PostgresStore(url, namespace, timeout, dispatch_bell(dispatch, namespace))
+    if _REDIS.fullmatch(scheme):
+        _require("redis", "hiredis")
+        from stoker.store.redis import RedisStore
 
-            return RedisStore(url, namespace, timeout)
-    except ModuleNotFoundError as error:
-        extra = "postgres" if "psycopg" in str(error.name) else "redis"
-        raise MissingExtra(f"the {extra} store", extra) from error
+        return RedisStore(url, namespace, timeout)
     raise InvalidInput(
         f"{redact(url)!r} is not a store URL; use sqlite:///jobs.db, postgresql://host/database or redis://host"
     )

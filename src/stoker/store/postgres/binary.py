@@ -25,11 +25,14 @@ def _array(oid: int, encode: Encoder | None) -> Encoder:
         header = _header(1, 0, oid, size, 1)
         if size and values[0] == values[-1] and values.count(values[0]) == size:
             return header + element(values[0]) * size
-        if None in values:
+        if not all(values) and None in values:
             return header + b"".join(map(element, values))
         datas = list(map(encode, values)) if encode else values
+        lengths = list(map(len, datas))
+        if size and lengths.count(lengths[0]) == size:
+            return _length(lengths[0]).join([header, *datas])
         parts = [header] * (2 * size + 1)
-        parts[1::2] = map(_length, map(len, datas))
+        parts[1::2] = map(_length, lengths)
         parts[2::2] = datas
         return b"".join(parts)
 

@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 
 from stoker.model.stored import Change, Move, Note
 from stoker.store.contract import Conflict
+from stoker.store.plain import only_adds
 
 Arguments = dict[str, Any]
 
@@ -18,6 +19,8 @@ _JOB_COLUMNS = tuple(
 )
 _MOVE_COLUMNS = ("states", "tokens", "dues", "pasts", "holds", "workers", "starts", "ends", "results", "purges")
 _WRITE_COLUMNS = ("names", "expects", "datas", "record_dues")
+_SHARED = ("lane", "priority", "state", "due", "spec", "hold", "member")
+_shared = attrgetter(*_SHARED)
 
 
 def _columns(rows: Iterable[Struct]) -> list[tuple[Any, ...]]:
@@ -38,6 +41,15 @@ def single_job(change: Change) -> Arguments | None:
             return None
         arguments.update(name=write.name, version=change.version, data=write.data, record_due=write.due)
     return arguments
+
+
+def alike_jobs(change: Change) -> Arguments | None:
+    """The arguments of `add_alike`, if the change only adds jobs that differ in nothing but id and payload."""
+    if not only_adds(change) or len(kinds := set(map(_shared, change.jobs))) != 1:
+        return None
+    arguments: Arguments = dict(zip(_SHARED, kinds.pop(), strict=True))
+    jobs = sorted(change.jobs, key=attrgetter("id"))
+    return arguments | {"ids": [job.id for job in jobs], "payloads": [job.payload for job in jobs]}
 
 
 def any_change(change: Change) -> Arguments:

@@ -1,5 +1,7 @@
 """Calls the schema's functions over a small pool of connections, each checked and migrated as it opens."""
 
+from __future__ import annotations
+
 import os
 import struct
 import time
@@ -8,13 +10,16 @@ from contextlib import closing, suppress
 from functools import cache
 from queue import Empty, SimpleQueue
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stoker.model.errors import InvalidInput, StoreError, StoreUnavailable
 from stoker.store.postgres import schema
+from stoker.store.postgres.address import Address
 from stoker.store.postgres.binary import ENCODERS, Encoder
 from stoker.store.postgres.errors import RolledBack
-from stoker.store.postgres.wire import Address, Rows, Wire
+
+if TYPE_CHECKING:
+    from stoker.store.postgres.wire import Rows, Wire
 
 POOL_SIZE = 8
 _BYTES_PER_SECOND = 5e6  # the slowest that a large request may travel and be written
@@ -107,7 +112,10 @@ class Database:
 
     def connect(self, patience: float, stop: Event | None = None) -> Wire:
         """Opening takes several round trips. Each has its own time limit, or a slow link could never be used."""
-        wire = Wire(self.address, patience, stop)
+        options = self.address.options()
+        from stoker.store.postgres.wire import Wire  # with psycopg, which most of a worker's children never need
+
+        wire = Wire(self.label, options, patience, stop)
         try:
             if self._inspect(wire) < max(schema.migrations()):
                 self._migrate(wire)

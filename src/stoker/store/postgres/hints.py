@@ -1,18 +1,23 @@
 """Wake-up hints: when to send them, and LISTEN/NOTIFY to carry them."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from threading import Event
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from stoker.model.errors import StoreError
-from stoker.model.stored import Head
+from stoker.model.stored import Finding, Head
 from stoker.store.bell import Bell
 from stoker.store.contract import RING_GAP
 from stoker.store.postgres.database import Database
-from stoker.store.postgres.wire import Wire
+
+if TYPE_CHECKING:
+    from stoker.store.postgres.wire import Wire
 
 _LONGEST_PAYLOAD = 7999
 _POLL = 0.05
@@ -63,6 +68,10 @@ class NotifyBell:
             with suppress(StoreError), self._database.spare(stop) as wire:
                 (self._relay if wire.direct else self._poll)(wire, on_hint, stop)
             stop.wait(_RECONNECT)
+
+    def check(self) -> list[Finding]:
+        """It has no server of its own."""
+        return []
 
     def close(self) -> None:
         """It has no connections of its own, other than those that `listen` closes."""

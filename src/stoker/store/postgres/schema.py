@@ -2,7 +2,6 @@
 
 import re
 from functools import cache
-from importlib.resources import files
 from itertools import groupby
 
 _MACROS = {
@@ -40,6 +39,8 @@ END IF;
 @cache
 def migrations() -> dict[int, str]:
     """A migration is all the files whose names start with its number."""
+    from importlib.resources import files  # slow to import
+
     paths = sorted(files(__package__).joinpath("sql").iterdir(), key=lambda path: path.name)
     numbered = groupby(paths, key=lambda path: int(path.name[:3]))
     return {version: "\n".join(path.read_text("utf-8") for path in group) for version, group in numbered}

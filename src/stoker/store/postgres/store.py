@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import starmap
 from operator import itemgetter
 from threading import Event
+from typing import TYPE_CHECKING
 
 from stoker.model.errors import QueueFull
 from stoker.model.stored import Change, Finding, Head, Job, Move, Note, Record, State, Survey
@@ -17,7 +18,9 @@ from stoker.store.postgres import changes, checks, schema
 from stoker.store.postgres.clock import Clock
 from stoker.store.postgres.database import Database
 from stoker.store.postgres.hints import NotifyBell, Ringer
-from stoker.store.postgres.joined import Transaction
+
+if TYPE_CHECKING:
+    from stoker.store.postgres.joined import Transaction
 
 _FOLD_AFTER = 2000  # about how many rows of counters may pile up
 _LAST = chr(sys.maxunicode)
@@ -51,6 +54,9 @@ class PostgresStore(Store):
         sent = time.monotonic()
         if arguments := changes.single_job(change):
             [(now,)] = self._joinable.call("add_job", arguments, True)
+        elif arguments := changes.alike_jobs(change):
+            [(now,)] = self._joinable.call("add_alike", arguments, True)
+            change = Change(jobs=change.jobs[:1])  # one calls for the same hints as all
         else:
             [(now, _, full)] = self._joinable.call("apply", changes.any_change(change), True)
             if full is not None:
@@ -187,6 +193,8 @@ class PostgresStore(Store):
         self._bell.ring(heads)
 
     def joined(self, connection: object) -> Store:
+        from stoker.store.postgres.joined import Transaction  # it imports psycopg
+
         view = copy.copy(self)
         view._joinable = Transaction(self._database, connection)
         return view
@@ -204,7 +212,7 @@ class PostgresStore(Store):
         return schema.script(self._database.schema)
 
     def check(self) -> list[Finding]:
-        return checks.check(self._database, notifies=isinstance(self._bell, NotifyBell))
+        return checks.check(self._database, notifies=isinstance(self._bell, NotifyBell)) + self._bell.check()
 
     def close(self) -> None:
         self._database.close()

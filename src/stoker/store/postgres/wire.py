@@ -10,45 +10,29 @@ from typing import Any
 import psycopg
 from psycopg import pq
 from psycopg.adapt import Transformer
-from psycopg.conninfo import conninfo_attempts, conninfo_to_dict, make_conninfo
+from psycopg.conninfo import conninfo_attempts, make_conninfo
 
-from stoker.model.errors import InvalidInput, StoreUnavailable
-from stoker.model.urls import redact
+from stoker.model.errors import StoreUnavailable
 from stoker.store.postgres.errors import connect_error, statement_error
 
 Rows = list[tuple[Any, ...]]
 
 _SLICE = 0.2  # how often a wait looks at `stop`
 _READ_ALLOWANCE = 0.002  # added to the deadline for each piece of a long reply
-_DEFAULTS = {"fallback_application_name": "stoker", "keepalives_idle": 30, "keepalives_interval": 10}
-
-
-class Address:
-    def __init__(self, url: str) -> None:
-        self.label = redact(url)
-        # libpq's own messages quote the part at fault, which may be a piece of the password.
-        problem = f"{self.label!r} is not a valid PostgreSQL URL; check its options, and percent-encode any @ / ? or %"
-        try:
-            given = conninfo_to_dict("postgresql://" + url.partition("://")[2])
-        except (psycopg.Error, UnicodeError):
-            raise InvalidInput(problem) from None
-        if "@" in f"{given.get('host')}{given.get('dbname')}" or str(given.get("port", "")).strip("0123456789,"):
-            raise InvalidInput(problem)
-        self.options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
 
 
 class Wire:
     """Unusable after any error: close it."""
 
-    def __init__(self, address: Address, timeout: float, stop: Event | None = None) -> None:
-        self._label = address.label
+    def __init__(self, label: str, options: dict[str, Any], timeout: float, stop: Event | None = None) -> None:
+        self._label = label
         self._stop = stop
         self._prepared: dict[str, bytes] = {}
         self._loader = Transformer()
         self.direct = False  # no pooler lies between, so what the session sets up stays with it
         deadline = time.monotonic() + timeout
         try:
-            attempts = conninfo_attempts(address.options)
+            attempts = conninfo_attempts(options)
         except (psycopg.Error, UnicodeError) as error:
             raise connect_error(self._label, str(error)) from None
         for tried, attempt in enumerate(attempts):

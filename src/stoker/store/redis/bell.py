@@ -1,14 +1,14 @@
 """Wake-up hints on a short Redis stream: the Redis store's own, and those of PostgreSQL with `dispatch=`."""
 
+import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from threading import Event
-from time import monotonic
+from time import monotonic, sleep
 
 from msgspec import DecodeError, msgpack
 
 from stoker.model.errors import StoreError
-from stoker.model.stored import Head
+from stoker.model.stored import Finding, Head
 from stoker.store.bell import Bell
 from stoker.store.contract import RING_GAP
 from stoker.store.redis.codec import encode
@@ -20,6 +20,11 @@ _RING_TIMEOUT = 0.25
 _QUIET = 3.0  # how long a producer leaves Redis alone after a failure
 _LISTEN_TIMEOUT = 0.9  # short enough to notice `stop` within a second
 _BLOCK_MS = 400
+_YIELD = 0.0005  # after a hint, the claim that it prompts gets the interpreter and the server first
+_CHECK_TIMEOUT = 2.0
+_MEANWHILE = "Jobs are safe in PostgreSQL, but start later until dispatch= works."
+
+log = logging.getLogger("stoker")
 
 _decode_heads = msgpack.Decoder(list[Head]).decode
 
@@ -35,6 +40,7 @@ class _DispatchBell:
         self._pool = Pool(target, namespace, _RING_TIMEOUT)
         self._rung: dict[tuple[str, int], float] = {}
         self._quiet_until = 0.0
+        self._reported = False
 
     def ring(self, heads: Sequence[Head] = ()) -> None:
         now = monotonic()
@@ -44,22 +50,63 @@ class _DispatchBell:
         self._rung.update({(head.lane, head.priority): now for head in fresh})
         try:
             self._pool.run(RING, encode(fresh))
-        except StoreError:
+        except StoreError as error:
             self._quiet_until = monotonic() + _QUIET
+            self._report(error)
 
     def listen(self, on_hint: Callable[[list[Head]], None], stop: Event) -> None:
-        listen(self._target, self._namespace, on_hint, stop)
+        failing = False
+
+        def on_error(error: StoreError) -> None:
+            nonlocal failing
+            failing = True
+            self._report(error)
+
+        def relay(heads: list[Head]) -> None:
+            nonlocal failing
+            if failing:
+                failing = self._reported = False
+                log.info("dispatch through %s works again", self._target.label)
+            on_hint(heads)
+
+        listen(self._target, self._namespace, relay, stop, on_error)
+
+    def _report(self, error: StoreError) -> None:
+        if not self._reported:
+            self._reported = True
+            log.warning("dispatch is down: %s. %s", error, _MEANWHILE)
+
+    def check(self) -> list[Finding]:
+        pool = Pool(self._target, self._namespace, _CHECK_TIMEOUT)
+        try:
+            pool.run(RING, encode([]))
+        except StoreError as error:
+            self._reported = True  # whoever asked passes it on
+            return [Finding("warning", f"dispatch is down: {error}", _MEANWHILE)]
+        finally:
+            pool.close()
+        return [Finding("ok", f"dispatch goes through {self._target.label}")]
 
     def close(self) -> None:
         self._pool.close()
 
 
-def listen(target: Target, namespace: str, on_hint: Callable[[list[Head]], None], stop: Event) -> None:
+def listen(
+    target: Target,
+    namespace: str,
+    on_hint: Callable[[list[Head]], None],
+    stop: Event,
+    on_error: Callable[[StoreError], None],
+) -> None:
     pool = Pool(target, namespace, _LISTEN_TIMEOUT)
     try:
         while not stop.is_set():
-            with suppress(StoreError, DecodeError):
+            try:
                 _follow(pool, on_hint, stop)
+            except StoreError as error:
+                on_error(error)
+            except DecodeError:  # not Stoker's entry; following afresh starts after it
+                pass
             stop.wait(0.2)
     finally:
         pool.close()
@@ -83,6 +130,7 @@ def _follow(pool: Pool, on_hint: Callable[[list[Head]], None], stop: Event) -> N
                 on_hint([head for heads in hints for head in heads])
             if not all(hints):
                 on_hint([])
+            sleep(_YIELD)
         elif not stop.is_set() and _order(latest := newest()) < _order(cursor):
             # The stream was flushed or restored, and its new ids may lie below the cursor.
             cursor = latest

@@ -11,7 +11,7 @@ LAYOUT: Final = 1
 
 
 def greeting(prefix: str) -> list[Command]:
-    return [("INFO",), ("EVAL", VERSION.source, 1, prefix, LAYOUT)]
+    return [("INFO",), ("EVAL", VERSION.load(), 1, prefix, LAYOUT)]
 
 
 def vet(label: str, replies: list[Any]) -> None:

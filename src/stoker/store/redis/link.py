@@ -1,17 +1,17 @@
-"""One connection. redis-py opens the socket and hiredis speaks on it; nothing here retries."""
+"""One connection. hiredis packs and parses what is said on it; nothing here retries."""
 
 import select
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any
 
 import hiredis
-from redis import Connection, RedisError, SSLConnection
 
 from stoker.store.redis.url import Address
 
 Command = tuple[Any, ...]
+Secure = Callable[[socket.socket, str], socket.socket]
 
 # Large requests and replies get more time than the deadline, at this many bytes a second.
 _SLOWEST = 4_000_000
@@ -25,22 +25,26 @@ class Refusal(Exception):
         return str(self).partition(" ")[0]
 
 
+class Misconfigured(OSError):
+    """A connection failed in a way that only a change of settings can cure."""
+
+
 class Link:
     """Raises `OSError` for any trouble with the network, after which it must be closed."""
 
     _socket: socket.socket | None = None
 
-    def __init__(self, address: Address, tls: dict[str, Any] | None, deadline: float) -> None:
+    def __init__(self, address: Address, secure: Secure | None, deadline: float) -> None:
         self.address = address
         self._timeout = _left(deadline)
-        opener: Any = Connection if tls is None else SSLConnection
-        times = {"socket_timeout": self._timeout, "socket_connect_timeout": self._timeout}
         try:
-            # Its public connect() would add round trips of its own to the greeting.
-            self._socket = opener(host=address[0], port=address[1], **times, **(tls or {}))._connect()
-        except (RedisError, UnicodeError) as error:
-            raise OSError(str(error)) from None
-        assert self._socket
+            self._socket = socket.create_connection(address, self._timeout)
+        except UnicodeError:
+            raise Misconfigured("its host name is not valid") from None
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if secure:
+            self._socket = secure(self._socket, address[0])
         self._reader = hiredis.Reader(protocolError=_not_redis, replyError=Refusal)
         self._buffer = bytearray(1 << 18)
         self._poll = select.poll()
@@ -66,6 +70,8 @@ class Link:
             deadline += size / _SLOWEST
             self._reader.feed(self._buffer, 0, size)  # type: ignore[arg-type]  # it takes any buffer
             while (reply := self._reader.gets()) is not False:
+                if isinstance(reply, Refusal):
+                    _check_welcome(reply)
                 replies.append(reply)
         return replies
 
@@ -90,6 +96,14 @@ def _left(deadline: float) -> float:
     if left <= 0:
         raise TimeoutError("timed out")
     return left
+
+
+def _check_welcome(refusal: Refusal) -> None:
+    """These two answer no command: the server sends them to a new connection, and hangs up."""
+    if refusal.code == "DENIED":
+        raise Misconfigured("the server is in protected mode; give it a password")
+    if str(refusal).startswith("ERR max number of clients"):
+        raise ConnectionRefusedError("the server has as many clients as its maxclients allows")
 
 
 def _not_redis(_: str) -> Exception:

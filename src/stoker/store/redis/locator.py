@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any, TypeVar
 
-from stoker.store.redis.link import Command, Link, Refusal
+from stoker.store.redis.link import Command, Link, Refusal, Secure
 from stoker.store.redis.url import Address, Target
 
 _T = TypeVar("_T")
@@ -16,6 +16,7 @@ class Locator:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._addresses = target.addresses  # servers, Sentinels or Cluster nodes, the likeliest first
+        self._secure: Secure | None = None
 
     def connect(self, greeting: Sequence[Command], deadline: float) -> tuple[Link, list[Any]]:
         """A new link, and its replies to the greeting."""
@@ -70,9 +71,14 @@ class Locator:
         deadline: float,
         greeting: Sequence[Command] = (),
     ) -> tuple[Link, list[Any]]:
-        link = Link(address, self._target.tls, deadline)
+        if self._target.tls and not self._secure:
+            from stoker.store.redis.tls import Tls  # `ssl` is slow to import
+
+            self._secure = Tls(self._target.tls).secure
         auth = [("AUTH", *login)] if login else []
+        link = None
         try:
+            link = Link(address, self._secure, deadline)
             replies = link.exchange([*auth, *commands], deadline) if auth or commands else []
             if auth and isinstance(replies[0], Refusal) and replies[0].code == "ERR":
                 # The server's own words may quote the password.
@@ -83,6 +89,8 @@ class Locator:
             # Only now, so that a failed SELECT lets nothing be written to database 0.
             replies += link.exchange(greeting, deadline) if greeting else []
         except BaseException:
-            link.close()
+            self._secure = None  # the next try reads the certificates again, as they may have been renewed
+            if link:
+                link.close()
             raise
         return link, replies[len(auth) :]

@@ -1,19 +1,29 @@
 """Runs commands and scripts on pooled connections, follows the primary, and turns failures into Stoker's errors."""
 
 import os
-import ssl
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from time import monotonic, sleep
 from typing import Any
 
 from stoker.model.errors import StoreError, StoreUnavailable
-from stoker.store.redis.link import Command, Link, Refusal
+from stoker.store.redis.link import Command, Link, Misconfigured, Refusal
 from stoker.store.redis.locator import Locator
 from stoker.store.redis.scripts import Script
 from stoker.store.redis.url import Target
 
-_PASSING = {"ASK", "BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MISCONF", "MOVED", "NOREPLICAS", "READONLY"}
+_PASSING = {
+    "ASK",
+    "BUSY",
+    "CLUSTERDOWN",
+    "LOADING",
+    "MASTERDOWN",
+    "MISCONF",
+    "MOVED",
+    "NOREPLICAS",
+    "READONLY",
+    "TRYAGAIN",
+}
 _MOST_IDLE = 32
 # A primary that Sentinel has replaced takes writes, which are then lost, until it is told. So keep asking.
 _SENTINEL_PERIOD = 1.0
@@ -33,7 +43,7 @@ class Pool:
         self.prefix = f"stoker:{{{namespace}}}:"
         self._target = target
         self._timeout = timeout
-        self._greeting = greeting(self.prefix)
+        self._greeting = greeting
         self._vet = vet
         self._locator = Locator(target)
         self._idle: list[Link] = []  # pop and append are atomic, so a fork can't inherit a held lock
@@ -46,7 +56,7 @@ class Pool:
         if script in self._loaded:
             with suppress(_NoScript):
                 return self._call(("EVALSHA", script.sha, b"1", self.prefix, *args), script.writes, deadline)
-        reply = self._call(("EVAL", script.source, b"1", self.prefix, *args), script.writes, deadline)
+        reply = self._call(("EVAL", script.load(), b"1", self.prefix, *args), script.writes, deadline)
         self._loaded.add(script)
         return reply
 
@@ -111,7 +121,7 @@ class Pool:
             return link, idle
         except IndexError:
             pass
-        link, replies = self._locator.connect(self._greeting, deadline)
+        link, replies = self._locator.connect(self._greeting(self.prefix), deadline)
         for reply in replies:
             if isinstance(reply, Refusal) and reply.code in _PASSING:
                 if reply.code == "MOVED" and self._target.cluster:
@@ -130,10 +140,8 @@ class Pool:
 
     def _network_error(self, error: OSError, in_doubt: bool) -> StoreError:
         label = self._target.label
-        if isinstance(error, ssl.SSLCertVerificationError):
-            return StoreError(f"the certificate of {label} is not trusted ({error.verify_message}); see ssl_ca_certs=")
-        if isinstance(error, FileNotFoundError):
-            return StoreError(f"a certificate or key file that {label} names does not exist")
+        if isinstance(error, Misconfigured):
+            return StoreError(f"can't use {label}: {error}")
         if isinstance(error, TimeoutError):
             return StoreUnavailable(f"{label} did not answer within {self._timeout:g} s", in_doubt)
         return StoreUnavailable(f"can't reach {label}: {error.strerror or error}", in_doubt)
@@ -147,7 +155,7 @@ class Pool:
             return StoreError(f"{label} refused the login: check the user and password{advice}")
         if refusal.code == "MOVED" and not self._target.cluster:
             return StoreError(f"{label} is a node of a Cluster; use redis+cluster://")
-        if refusal.code in _PASSING or "max number of clients" in str(refusal):
+        if refusal.code in _PASSING:
             return StoreUnavailable(f"{label} is not available: {refusal}")
         return StoreError(f"{label} refused a command: {refusal}")
 

@@ -1,18 +1,25 @@
 """Builds each Lua script from its parts."""
 
 import hashlib
-from importlib.resources import files
 
 
 class Script:
     def __init__(self, flags: str, *parts: str) -> None:
         """With no flags, a server at `maxmemory` refuses the script before it starts."""
-        folder = files("stoker.store.redis") / "lua"
-        header = f"#!lua flags={flags}\n" if flags else "#!lua\n"
-        texts = [(folder / f"{part}.lua").read_bytes() for part in ("keys", "base", *parts)]
-        self.source = b"".join([header.encode(), *texts])
-        self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()
+        self._header = f"#!lua flags={flags}\n" if flags else "#!lua\n"
+        self._parts = ("keys", "base", *parts)
+        self.sha = b""
         self.writes = flags != "no-writes"
+
+    def load(self) -> bytes:
+        """Returns the source, and sets `sha`."""
+        from importlib.resources import files  # slow to import, and most of a worker's children run no script
+
+        folder = files("stoker.store.redis") / "lua"
+        texts = [(folder / f"{part}.lua").read_bytes() for part in self._parts]
+        source = b"".join([self._header.encode(), *texts])
+        self.sha = hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
+        return source
 
 
 _MOVING = ("packing", "streams", "moving")

@@ -10,6 +10,7 @@ from typing import Any
 from stoker.model.errors import QueueFull, StoreError, StoreUnavailable
 from stoker.model.stored import STATES, Change, Finding, Head, Job, Move, NewJob, Note, Record, State, Survey
 from stoker.store.contract import RING_GAP, Conflict, Store
+from stoker.store.plain import plain_job
 from stoker.store.redis import bell, health, plan, scripts
 from stoker.store.redis.codec import INLINE, decode_time, encode, pack_fixed, track_of, unpack_jobs, unpack_record
 from stoker.store.redis.pool import Pool
@@ -48,8 +49,8 @@ class RedisStore(Store):
     # Writes
 
     def commit(self, change: Change) -> None:
-        if _is_one_plain_job(change):
-            self._insert(change.jobs[0])
+        if job := plain_job(change, INLINE):
+            self._insert(job)
             return
         script = scripts.WRITE_IF_ROOM if change.jobs and not change.handled else scripts.WRITE
         now = monotonic() + self._offset if self._offset else float("inf")
@@ -83,13 +84,8 @@ class RedisStore(Store):
     def claim(self, worker: str, token: str, quotas: Sequence[tuple[Head, int]]) -> list[Job]:
         asked = [part for head, count in quotas if count > 0 for part in (track_of(head.lane, head.priority), count)]
         sent = monotonic()
-        time, *found = self._pool.run(scripts.CLAIM, worker, token, *asked)
+        time, bodies, states = self._pool.run(scripts.CLAIM, worker, token, *asked)
         self._set_clock(sent, time)
-        bodies: list[bytes] = []
-        states: list[bytes] = []
-        for index in range(0, len(found), 2):
-            bodies += found[index]
-            states += found[index + 1]
         jobs, large = unpack_jobs(bodies, states)
         if not large:
             return jobs
@@ -127,7 +123,7 @@ class RedisStore(Store):
         heads = []
         for track, due in zip(tracks[::2], tracks[1::2], strict=True):
             lane, _, priority = track.decode().rpartition("\t")
-            heads.append(Head(lane, int(priority), decode_time(due)))
+            heads.append(Head(lane, int(priority), float(due)))
         paused = [name.removeprefix("pause:") for name in _texts(pauses)]
         next_record = dict(zip(_texts(kinds), map(float, times), strict=True))
         return Survey(heads, paused, float(next_job), next_record, bool(signals))
@@ -156,7 +152,9 @@ class RedisStore(Store):
 
     def page(self, groups: Sequence[tuple[str, State]], before: str, limit: int) -> list[str]:
         indexes = [part for lane, state in set(groups) for part in (state, lane)]
-        return _texts(self._pool.run(scripts.PAGE, f"({before}" if before else "+", limit, *indexes))
+        merged, running = self._pool.run(scripts.PAGE, f"({before}" if before else "+", limit, *indexes)
+        ids = [job_id for group in (merged, *running) for job_id in _texts(group) if not before or job_id < before]
+        return sorted(ids, reverse=True)[:limit]
 
     def members(self, prefix: str, after: str, limit: int) -> list[tuple[str, str]]:
         # The vertical tab sorts just after the newline that ends a member.
@@ -192,7 +190,7 @@ class RedisStore(Store):
     # Hints
 
     def listen(self, on_hint: Callable[[list[Head]], None], stop: Event) -> None:
-        bell.listen(self._target, self._namespace, on_hint, stop)
+        bell.listen(self._target, self._namespace, on_hint, stop, lambda _: None)  # the next call will report it
 
     def ring(self, heads: Sequence[Head] = ()) -> None:
         with suppress(StoreError):
@@ -219,13 +217,6 @@ class RedisStore(Store):
 
     def close(self) -> None:
         self._pool.close()
-
-
-def _is_one_plain_job(change: Change) -> bool:
-    if len(change.jobs) != 1 or change.moves or change.writes or change.signal or change.handled or change.caps:
-        return False
-    job = change.jobs[0]
-    return job.state == "ready" and not (job.due or job.hold or job.member) and len(job.payload) <= INLINE
 
 
 def _texts(values: list[bytes]) -> list[str]:

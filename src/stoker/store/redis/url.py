@@ -69,6 +69,8 @@ def parse(url: str) -> Target:
     tls: dict[str, Any] = {name: options[name] for name in _TLS_OPTIONS if name in options}
     if tls.setdefault("ssl_cert_reqs", "required") not in ("required", "none"):
         raise wrong("ssl_cert_reqs must be required or none")
+    if "ssl_keyfile" in tls and "ssl_certfile" not in tls:
+        raise wrong("ssl_keyfile needs ssl_certfile")
     check_hostname = tls.get("ssl_check_hostname", "true").lower()
     if check_hostname not in ("true", "false"):
         raise wrong("ssl_check_hostname must be true or false")

@@ -20,7 +20,7 @@ OLDEST_LIBRARY: Final = (3, 35, 0)
 WAL_LIMIT: Final = 4 * 2**20
 _READERS: Final = 3
 _SETTINGS: Final = (
-    "PRAGMA page_size = 2048",  # for a new file: a small commit writes four pages
+    "PRAGMA page_size = 2048",  # for a new file: a commit writes whole pages
     "PRAGMA synchronous = FULL",
     "PRAGMA fullfsync = ON",
     "PRAGMA wal_autocheckpoint = 0",
@@ -62,6 +62,7 @@ class Database:
         self.slots = [self._writer, *self._readers]
         self._writes = 0
         self._looked = 0.0
+        self._checkpoint_asked = False
         with _registry_lock:
             _databases.add(self)
 
@@ -71,6 +72,14 @@ class Database:
     def write(self, work: Callable[[Session], T]) -> T:
         """Run `work` in a transaction of its own."""
         return self._use(self._writer, work, self.prepare())
+
+    def write_one(self, statement: Callable[[Session], T]) -> T:
+        """Run a lone statement, which is its own transaction. The caller limits how many run between checkpoints."""
+        return self._use(self._writer, statement, self.prepare(), lone=True)
+
+    def checkpoint_soon(self) -> None:
+        """Have the next `write` start the WAL afresh. Overwriting a file takes less flushing than extending it."""
+        self._checkpoint_asked = True
 
     def prepare(self) -> float:
         """Bring the schema up to date on first use. Returns the deadline of a call that starts now."""
@@ -90,15 +99,15 @@ class Database:
     def _reader(self) -> _Slot:
         return next((slot for slot in self._readers if not slot.lock.locked()), self._readers[0])
 
-    def _use(self, slot: _Slot, work: Callable[[Session], T], deadline: float) -> T:
+    def _use(self, slot: _Slot, work: Callable[[Session], T], deadline: float, lone: bool = False) -> T:
         writing = slot is self._writer
-        if not slot.lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
+        if not (slot.lock.acquire(False) or slot.lock.acquire(timeout=max(deadline - time.monotonic(), 0))):
             raise location.locked(self.path)
         try:
             while True:
                 try:
                     session = slot.session = slot.session or self._connect()
-                    return self._transact(session, work, deadline) if writing else work(session)
+                    return self._transact(session, work, deadline) if writing and not lone else work(session)
                 except sqlite3.Error as error:
                     if not location.is_locked(error) or time.monotonic() > deadline:
                         raise location.explain(error, self.path, writing) from error
@@ -111,7 +120,8 @@ class Database:
         connection = session.connection
         try:
             session.run("BEGIN IMMEDIATE")
-            if self._wal_is_long():
+            if self._checkpoint_asked or self._wal_is_long():
+                self._checkpoint_asked = False
                 self._checkpoint(deadline)
                 # Only a transaction that starts after a checkpoint goes back to the start of the WAL.
                 session.run("ROLLBACK")

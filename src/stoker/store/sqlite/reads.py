@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Final
 
 import msgspec
@@ -25,10 +27,25 @@ def _jobs(session: Session, query: str, *values: object) -> list[Job]:
 
 
 def get(session: Session, ids: Sequence[str], bodies: bool) -> list[Job]:
-    jobs = []
+    found = {}
     for start in range(0, len(ids), MOST_BODIES):
-        jobs += _jobs(session, sql.GET if bodies else sql.GET_BARE, as_json(ids[start : start + MOST_BODIES]))
-    return jobs
+        listed = as_json(ids[start : start + MOST_BODIES])
+        found.update({job.id: job for job in _jobs(session, sql.GET if bodies else sql.GET_BARE, listed, listed)})
+    return [found[job_id] for job_id in ids if job_id in found]
+
+
+def page(session: Session, groups: Sequence[tuple[str, State]], before: str, limit: int) -> list[str]:
+    coded = as_json({(lane, CODES[state]) for lane, state in groups})
+    ready = as_json([lane for lane, state in groups if state == "ready"])
+    [ids] = session.columns(sql.PAGE, (texts,), before, coded, limit, before, ready)
+    return sorted(ids, reverse=True)[:limit]
+
+
+def counts(session: Session) -> dict[tuple[str, State], int]:
+    found: dict[tuple[str, State], int] = {}
+    for lane, state, jobs in session.rows(sql.COUNTS, (texts, states, numbers)):
+        found[lane, state] = found.get((lane, state), 0) + jobs
+    return found
 
 
 def fences(session: Session, ids: Sequence[str]) -> dict[str, tuple[State, str]]:
@@ -61,10 +78,12 @@ def records(session: Session, query: str, *values: object) -> list[Record]:
 
 
 def survey(session: Session) -> Survey:
-    heads, paused, next_job, next_record, signals = session.one(sql.SURVEY)
+    heads, arrivals, paused, next_job, next_record, signals = session.one(sql.SURVEY)
     decode = msgspec.json.decode
+    places = sorted(decode(heads)[1:] + decode(arrivals))
+    firsts = (next(group) for _, group in groupby(places, itemgetter(0, 1)))
     return Survey(
-        [Head(lane, priority, due / TICKS, job_id) for lane, priority, due, job_id in decode(heads)[1:]],
+        [Head(lane, priority, due / TICKS, job_id) for lane, priority, due, job_id in firsts],
         decode(paused),
         next_job or 0.0,
         {kind: due / TICKS for kind, due in decode(next_record).items()},

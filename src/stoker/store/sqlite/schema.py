@@ -49,6 +49,18 @@ CREATE INDEX {ready} ON {states} (lane, priority, due, id, hold, past) WHERE sta
 
 CREATE INDEX {expiring} ON {states} (purge_at) WHERE purge_at > 0;
 
+-- Ready jobs that were enqueued one at a time, at one page for each commit. They are in no other table or count
+-- until a later write files them all. The key is the start of the id, since appending to integer keys moves no rows.
+CREATE TABLE {arrivals} (
+  moment INTEGER PRIMARY KEY,
+  id TEXT NOT NULL,
+  lane TEXT NOT NULL,
+  priority INTEGER NOT NULL,
+  created REAL NOT NULL,
+  spec BLOB NOT NULL,
+  payload BLOB NOT NULL
+);
+
 CREATE TABLE {counts} (
   lane TEXT NOT NULL,
   state INTEGER NOT NULL,

@@ -13,10 +13,10 @@ def _body(table: str, name: str) -> str:
     return f"coalesce({table}.{name}, (SELECT data FROM {{notes}} WHERE id = j.id AND name = '\t{name}'), '')"
 
 
-def _job(payload: str, result: str) -> str:
+def _job(payload: str, result: str) -> tuple[str, ...]:
     fixed = ("j.id", "j.lane", "s.priority", ticks("j.created"), _body("j", "spec"), payload)
     place = ("s.state", "s.token", ticks("s.due"), _body("s", "past"), "s.hold")
-    return joined(*fixed, *place, "s.worker", ticks("s.started"), ticks("s.ended"), result)
+    return *fixed, *place, "s.worker", ticks("s.started"), ticks("s.ended"), result
 
 
 # Writing jobs. OR IGNORE and OR FAIL spare SQLite a journal for undoing the one statement.
@@ -30,9 +30,18 @@ DROP_NOTES = f"DELETE FROM {{notes}} WHERE id IN {_EACH}"
 PUT_NOTES = "INSERT OR REPLACE INTO {notes} {rows}"
 MARK = "INSERT OR IGNORE INTO {notes} VALUES (?, ?, '')"
 
-COUNT = "INSERT OR FAIL INTO {counts} {rows} ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs"
+_OR_ADD = "ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs"
+COUNT = f"INSERT OR FAIL INTO {{counts}} {{rows}} {_OR_ADD}"
 DROP_ZEROS = "DELETE FROM {counts} WHERE jobs = 0"
 PENDING = "SELECT total(jobs) FROM {counts} WHERE lane >= ? AND lane < ? AND state <= 2"
+
+ARRIVE = """INSERT OR IGNORE INTO {arrivals} SELECT ?, ?, ?, ?, ?, ?, ?
+WHERE NOT EXISTS (SELECT 1 FROM {jobs} WHERE id = ?)"""
+FILE_JOBS = "INSERT OR FAIL INTO {jobs} SELECT id, lane, created, '', spec, payload FROM {arrivals}"
+FILE_STATES = """INSERT OR FAIL INTO {states} (state, lane, id, priority, due, hold)
+SELECT 2, lane, id, priority, created, '' FROM {arrivals}"""
+FILE_COUNTS = f"INSERT OR FAIL INTO {{counts}} SELECT lane, 2, 1 FROM {{arrivals}} WHERE true {_OR_ADD}"
+DROP_ARRIVALS = "DELETE FROM {arrivals}"
 
 _CLAIMED = ("j.id", ticks("j.created"), _body("j", "spec"), _body("j", "payload"), ticks("s.due"), _body("s", "past"))
 FRONT = f"""
@@ -59,20 +68,37 @@ DROP_EXPIRED = f"DELETE FROM {{states}} WHERE (state, lane, id) IN ({_EXPIRED})"
 
 _BY_ID = """FROM json_each(?) e CROSS JOIN {jobs} j ON j.id = e.value
 CROSS JOIN {states} s ON s.state IN (0, 1, 2, 3, 4, 5, 6) AND s.lane = j.lane AND s.id = j.id"""
-_BARE = _job("''", "''")
-GET = f"SELECT {_job(_body('j', 'payload'), _body('s', 'result'))} {_BY_ID}"
-GET_BARE = f"SELECT {_BARE} {_BY_ID}"
+
+
+def _get(payload: str, result: str, arrived_payload: str) -> str:
+    """One statement looks in both places, so that no job slips from one to the other unseen."""
+    filed = _job(payload, result)
+    names = [f"c{number}" for number in range(len(filed))]
+    created = ticks("created")
+    return f"""
+WITH found ({", ".join(names)}) AS (
+  SELECT {", ".join(filed)} {_BY_ID}
+  UNION ALL SELECT id, lane, priority, {created}, spec, {arrived_payload}, 2, '', {created}, '', '', '', 0, 0, ''
+  FROM {{arrivals}} WHERE id IN {_EACH}
+) SELECT {joined(*names)} FROM found"""
+
+
+GET = _get(_body("j", "payload"), _body("s", "result"), "payload")
+GET_BARE = _get("''", "''", "''")
 FENCES = f"SELECT {joined('s.id', 's.state', 's.token')} {_BY_ID}"
 
 LINES = f"""
-SELECT {_BARE} FROM json_each(?) e CROSS JOIN {{jobs}} j ON j.id IN (
+SELECT {joined(*_job("''", "''"))} FROM json_each(?) e CROSS JOIN {{jobs}} j ON j.id IN (
   SELECT id FROM {{states}} INDEXED BY {{waiting}} WHERE state = 1 AND hold = e.value
   ORDER BY priority DESC, due, id LIMIT ? + 0
 ) CROSS JOIN {{states}} s ON s.state = 1 AND s.lane = j.lane AND s.id = j.id"""
 
 HELD = f"SELECT {joined('id', 'token')} FROM {{states}} WHERE state = 3 AND worker = ?"
 HOLDERS = f"SELECT {joined('worker')} FROM (SELECT DISTINCT worker FROM {{states}} WHERE state = 3)"
-COUNTS = f"SELECT {joined('lane', 'state', 'jobs')} FROM {{counts}} WHERE jobs != 0"
+COUNTS = f"""SELECT {joined("lane", "state", "jobs")} FROM (
+  SELECT lane, state, jobs FROM {{counts}} WHERE jobs != 0
+  UNION ALL SELECT lane, 2, count(*) FROM {{arrivals}} GROUP BY lane
+)"""
 
 NOTES = f"""
 SELECT {joined("n.id", "n.name", "n.data")} FROM json_each(?) e CROSS JOIN json_each(?) p
@@ -94,7 +120,9 @@ WITH RECURSIVE merged (lane, state, id) AS (
   UNION ALL SELECT lane, state, {_BELOW} FROM merged g WHERE id NOT NULL
   ORDER BY 3 DESC LIMIT ? + 0
 )
-SELECT {joined("id")} FROM merged WHERE id NOT NULL"""
+SELECT {joined("id")} FROM (
+  SELECT id FROM merged WHERE id NOT NULL UNION ALL SELECT id FROM {{arrivals}} WHERE id < ? AND lane IN {_EACH}
+)"""
 
 # Each step leaps to the next lane and priority, or the next kind, so the cost doesn't grow with the backlog.
 SURVEY = f"""
@@ -113,6 +141,7 @@ WITH RECURSIVE heads (head) AS (
 )
 SELECT
   CAST((SELECT json_group_array(json(head)) FROM heads WHERE head NOT NULL) AS BLOB),
+  CAST((SELECT json_group_array(json_array(lane, priority, {ticks("created")}, id)) FROM {{arrivals}}) AS BLOB),
   CAST((SELECT json_group_array(substr(name, 7)) FROM {{records}} WHERE name >= 'pause:' AND name < 'pause;') AS BLOB),
   (SELECT due FROM {{states}} INDEXED BY {{scheduled}} WHERE state = 0 ORDER BY due LIMIT 1),
   CAST((

@@ -1,5 +1,6 @@
 """The store contract, on SQLite."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -7,20 +8,23 @@ from threading import Event
 from typing import Any, Final, TypeVar
 
 from stoker.model.errors import StoreError
-from stoker.model.stored import Change, Finding, Head, Job, Move, Note, Record, State, Survey
+from stoker.model.stored import Change, Finding, Head, Job, Move, NewJob, Note, Record, State, Survey
 from stoker.store.contract import RING_GAP, Conflict, Store
+from stoker.store.plain import plain_job
 from stoker.store.sqlite import reads, schema, sql
 from stoker.store.sqlite.bell import FifoBell
 from stoker.store.sqlite.caller import CallerTransaction
 from stoker.store.sqlite.database import Database
 from stoker.store.sqlite.location import path_of
-from stoker.store.sqlite.session import Kinds, Session, as_json, blobs, numbers, render, texts
-from stoker.store.sqlite.writes import Writer
+from stoker.store.sqlite.session import Kinds, Session, as_json, blobs, render, texts
+from stoker.store.sqlite.writes import INLINE, Writer
 
 T = TypeVar("T")
 
 # Well under what the contract allows, since a job whose hint is left out waits for the next survey.
 _QUIET_SECONDS: Final = RING_GAP / 10
+# How many arrivals one process may add before it files them. Surveys and counts read them all.
+_MOST_ARRIVALS: Final = 255
 
 
 class SqliteStore(Store):
@@ -33,12 +37,43 @@ class SqliteStore(Store):
         self._runner: Database | CallerTransaction = self._database
         self._bell = FifoBell(self.path, namespace)
         self._rung: tuple[float, frozenset[tuple[str, int]]] = (0.0, frozenset())
+        self._arrivals_left = self._filer = 0
 
     def now(self) -> float:
         return self.clock()
 
     def commit(self, change: Change) -> None:
-        self._write(Writer.commit, change)
+        job = plain_job(change, INLINE) if self._runner is self._database else None
+        if job is None:
+            self._write(Writer.commit, change)
+        # A process starts with a full write, so that short-lived producers can't pile up arrivals.
+        elif self._arrivals_left <= 0 or self._filer != os.getpid() or not self._arrive(job):
+            self._write(Writer.commit, change)
+            self._arrivals_left, self._filer = _MOST_ARRIVALS, os.getpid()
+
+    def _arrive(self, job: NewJob) -> bool:
+        """False if the job's id, or only its key among the arrivals, is taken."""
+
+        def insert(session: Session) -> float | None:
+            now = self.clock()
+            row = (
+                int(job.id[:15], 16),
+                job.id,
+                job.lane,
+                job.priority,
+                now,
+                bytearray(job.spec),
+                bytearray(job.payload),
+            )
+            return now if session.run(sql.ARRIVE, *row, job.id) else None
+
+        if (due := self._database.write_one(insert)) is None:
+            return False
+        self._arrivals_left -= 1
+        if self._arrivals_left <= 0:
+            self._database.checkpoint_soon()
+        self._hint_ready({(job.lane, job.priority): due})
+        return True
 
     def settle(self, moves: Sequence[Move], signal: bytes = b"") -> list[str]:
         # Nearly always every fence holds, and then none need be read first.
@@ -76,8 +111,7 @@ class SqliteStore(Store):
         return self._runner.read(lambda session: reads.notes(session, ids, prefixes))
 
     def page(self, groups: Sequence[tuple[str, State]], before: str, limit: int) -> list[str]:
-        coded = as_json({(lane, reads.CODES[state]) for lane, state in groups})
-        return [job_id for (job_id,) in self._rows(sql.PAGE, (texts,), before or "~", coded, limit)]
+        return self._runner.read(lambda session: reads.page(session, groups, before or "~", limit))
 
     def members(self, prefix: str, after: str, limit: int) -> list[tuple[str, str]]:
         return self._rows(sql.MEMBERS, (texts, texts), max(prefix, after), prefix, after, limit)
@@ -86,7 +120,7 @@ class SqliteStore(Store):
         return self._runner.read(lambda session: reads.lines(session, wanted))
 
     def counts(self) -> dict[tuple[str, State], int]:
-        return {(lane, state): jobs for lane, state, jobs in self._rows(sql.COUNTS, (texts, reads.states, numbers))}
+        return self._runner.read(reads.counts)
 
     def read(self, names: Sequence[str]) -> dict[str, Record]:
         return {record.name: record for record in self._records(sql.READ, as_json(names))}
@@ -146,10 +180,13 @@ class SqliteStore(Store):
         if writer.survey:
             self.ring()
         elif writer.heads:
-            now, (then, lanes) = time.monotonic(), self._rung
-            if now > then + _QUIET_SECONDS or not lanes.issuperset(writer.heads):
-                self._rung = (now, frozenset(writer.heads))
-                self.ring([Head(lane, priority, due) for (lane, priority), due in writer.heads.items()])
+            self._hint_ready(writer.heads)
+
+    def _hint_ready(self, heads: dict[tuple[str, int], float]) -> None:
+        now, (then, lanes) = time.monotonic(), self._rung
+        if now > then + _QUIET_SECONDS or not lanes.issuperset(heads):
+            self._rung = (now, frozenset(heads))
+            self.ring([Head(lane, priority, due) for (lane, priority), due in heads.items()])
 
 
 class _Joined(SqliteStore):

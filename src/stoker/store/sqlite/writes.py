@@ -13,7 +13,7 @@ from stoker.store.sqlite.reads import CODES, MOST_BODIES
 from stoker.store.sqlite.session import Session, as_json, blobs, numbers, texts, times
 
 # A search of a WITHOUT ROWID table loads the whole of each long row that it passes, so long bodies lie elsewhere.
-_INLINE: Final = 400
+INLINE: Final = 400
 
 
 class Writer:
@@ -30,6 +30,8 @@ class Writer:
         self.survey = False
 
     def commit(self, change: Change) -> None:
+        if change.jobs or change.moves or change.caps:
+            self._file_arrivals()
         if change.writes:
             self._write(change.writes, change.version)
         if change.handled and self._session.run(sql.DROP_SIGNALS, as_json(change.handled)) < len(change.handled):
@@ -42,7 +44,7 @@ class Writer:
                 raise QueueFull(f"queue {queue!r} is full: it holds at most {cap} jobs")
 
     def move(self, moves: Sequence[Move], signal: bytes) -> None:
-        """Apply every move or raise `Conflict`."""
+        """Apply every move or raise `Conflict`, as it also does for a job that is still among the arrivals."""
         if moves:
             self._lift(moves)
             self._put(moves)
@@ -53,12 +55,14 @@ class Writer:
         self._flush()
 
     def settle(self, moves: Sequence[Move], signal: bytes) -> list[str]:
+        self._file_arrivals()
         fences = reads.fences(self._session, [move.job.id for move in moves])
         refused = {move.job.id: None for move in moves if fences.get(move.job.id) != (move.job.state, move.job.token)}
         self.move([move for move in moves if move.job.id not in refused], signal)
         return list(refused)
 
     def claim(self, worker: str, token: str, quotas: Sequence[tuple[Head, int]]) -> list[Job]:
+        self._file_arrivals()
         jobs: list[Job] = []
         for head, wanted in quotas:
             for left in range(wanted, 0, -MOST_BODIES):
@@ -89,6 +93,7 @@ class Writer:
         return len(ids)
 
     def annotate(self, entries: Sequence[tuple[str, str | None, Sequence[Note]]]) -> list[str]:
+        self._file_arrivals()
         fences = reads.fences(self._session, [job_id for job_id, _, _ in entries])
         refused = []
         for job_id, token, notes in entries:
@@ -98,6 +103,11 @@ class Writer:
                 refused.append(job_id)
         self._flush()
         return refused
+
+    def _file_arrivals(self) -> None:
+        if self._session.run(sql.FILE_JOBS):
+            for step in (sql.FILE_STATES, sql.FILE_COUNTS, sql.DROP_ARRIVALS):
+                self._session.run(step)
 
     def _take(self, lane: str, priority: int, limit: int, worker: str, token: str) -> list[Job]:
         kinds = (texts, times, blobs, blobs, times, blobs, texts)
@@ -192,7 +202,7 @@ class Writer:
 
     def _body(self, job_id: str, name: str, data: bytes) -> bytearray | None:
         """What to store in a body's column. `sqlite3` binds a bytearray faster than bytes."""
-        if len(data) <= _INLINE:
+        if len(data) <= INLINE:
             return bytearray(data)
         self._notes += (job_id, name, data)
         return None

@@ -43,6 +43,25 @@ BEGIN
     RETURN v_now;
 END $$;
 
+-- A bulk enqueue: jobs that differ only in id and payload. Returns the time, or null for a conflict.
+CREATE FUNCTION @schema.add_alike(
+    p_lane text, p_priority int8, p_state text, p_due float8, p_spec bytea, p_hold text, p_member text,
+    p_ids text[], p_payloads bytea[]
+) RETURNS float8 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    v_now float8 := @schema.clock();
+    v_due float8 := CASE p_due WHEN 0 THEN v_now ELSE p_due END;
+BEGIN
+    INSERT INTO @schema.bodies (id, lane, priority, created, member, spec, payload)
+    SELECT unnest(p_ids), p_lane, p_priority, v_now, p_member, p_spec, unnest(p_payloads);
+    INSERT INTO @schema.live (id, lane, priority, state, due, hold)
+    SELECT unnest(p_ids), p_lane, p_priority, p_state, v_due, p_hold;
+    INSERT INTO @schema.counters (lane, state, delta) VALUES (p_lane, p_state, cardinality(p_ids));
+    RETURN v_now;
+EXCEPTION WHEN unique_violation THEN
+    RETURN NULL;
+END $$;
+
 CREATE FUNCTION @schema.drop_records(p_names text[]) RETURNS void LANGUAGE plpgsql @pinned AS $$
 BEGIN
     DELETE FROM @schema.records WHERE name = ANY (p_names);

@@ -30,8 +30,24 @@ local function fetch(key, fields)
   return values
 end
 
+-- XINFO answers with names and values in turn, in no promised order.
+local function field(reply, name)
+  for i = 1, #reply, 2 do
+    if reply[i] == name then return reply[i + 1] end
+  end
+end
+
 local function index_of(state, lane)
   return INDEX .. state .. ':' .. lane
+end
+
+-- Every job passes through running and few are there at once, so that index is not worth keeping sorted.
+local function count_of(state, lane)
+  return call(state == 'running' and 'SCARD' or 'ZCARD', index_of(state, lane))
+end
+
+local function unlist(state, lane, ids)
+  spread(state == 'running' and 'SREM' or 'ZREM', index_of(state, lane), ids)
 end
 
 local function split_track(track)

@@ -3,7 +3,7 @@ local id, lane, priority, fixed, must_ring = unpack(ARGV)
 local now, packed_now = clock()
 if call('HSETNX', BODIES, id, stamp_body(packed_now, fixed)) == 0 then return 0 end
 local track = lane .. '\t' .. priority
-local first = open_stream(track, packed_now)
+local first = open_stream(track, now)
 local entry = call('XADD', STREAM .. track, '*', 'id', id)
 call('HSET', STATES, id, with_entry(entry, new_state_rest('ready', track, now, '')))
 call('ZADD', index_of('ready', lane), '0', id)

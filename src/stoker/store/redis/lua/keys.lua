@@ -15,13 +15,13 @@ local RESULTS = PREFIX .. 'results'    -- hash: job id -> a result too large for
 local NOTES = PREFIX .. 'notes:'       -- .. job id; hash: name -> note
 
 local STREAM = PREFIX .. 'stream:'     -- .. track; stream: the ids of its ready and running jobs
-local HEADS = PREFIX .. 'heads'        -- hash: track with a ready job -> the due time of the first
+local HEADS = PREFIX .. 'heads'        -- zset: tracks with a ready job, by the due time of the first
 local BUSY = PREFIX .. 'busy'          -- set: tracks whose streams may have consumers
 local GROUP = 'workers'                -- each stream's consumer group, in which a worker's id names its consumer
 local RETURNED = '\treturned'          -- the consumer that keeps the places of jobs that were handed back
 
 local LANES = PREFIX .. 'lanes'        -- lexical zset: lanes that may have jobs
-local INDEX = PREFIX .. 'index:'       -- .. state:lane; lexical zset: job ids
+local INDEX = PREFIX .. 'index:'       -- .. state:lane; lexical zset: job ids; for running jobs, a plain set
 local SCHEDULED = PREFIX .. 'scheduled' -- zset: job id by due time
 local PURGE = PREFIX .. 'purge'        -- zset: job id by the time to delete it
 local LINE = PREFIX .. 'line:'         -- .. hold; zset: big-endian due time and job id, by minus the priority

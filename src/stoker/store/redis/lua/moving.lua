@@ -17,21 +17,32 @@ local function send_hints()
   if survey_hinted then ring(pack({})) end
 end
 
+-- XDEL walks a node of the stream for each entry, and XTRIM walks it once for all of them.
+local WORTH_TRIMMING = 8
+
+-- Deletes the acknowledged entries that lie before every live one, and returns how many.
+local function trim(stream)
+  local oldest = call('XPENDING', stream, GROUP, '-', '+', '1')[1]
+    or call('XRANGE', stream, '(' .. last_delivered(stream), '+', 'COUNT', '1')[1]
+  return oldest and call('XTRIM', stream, 'MINID', oldest[1])
+end
+
 local function drop_entries(track, entries, were_ready)
   local stream = STREAM .. track
   if call('XLEN', stream) == #entries then
     call('DEL', stream)
     call('SREM', BUSY, track)
-    if were_ready then call('HDEL', HEADS, track) end
+    if were_ready then call('ZREM', HEADS, track) end
     return
   end
   for first = 1, #entries, CHUNK do call('XACK', stream, GROUP, chunk(entries, first)) end
-  spread('XDEL', stream, entries)
+  local trimmed = #entries >= WORTH_TRIMMING and trim(stream) or 0
+  if trimmed < #entries then spread('XDEL', stream, entries) end
   if were_ready then find_head(track) end
 end
 
 local function leave(track, state, ids, states, entries)
-  spread('ZREM', index_of(state, split_track(track)), ids)
+  unlist(state, split_track(track), ids)
   if state == 'running' or state == 'ready' then
     drop_entries(track, entries, state == 'ready')
   elseif state == 'scheduled' then
@@ -54,7 +65,7 @@ local function enter(track, state, ids, states, purge_times)
   for i = 1, #ids do fields[2 * i - 1], fields[2 * i] = ids[i], states[i] end
   if state == 'ready' then
     local stream = STREAM .. track
-    open_stream(track, pack(hint(track, states)))
+    open_stream(track, hint(track, states))
     local rest
     for i = 1, #ids do
       if states[i] ~= states[i - 1] then rest = sub(states[i], 3) end
@@ -89,7 +100,7 @@ local function put_back(track, state, ids, states, entries)
     call('HSET', STATES, ids[i], with_entry(entries[i], sub(states[i], 3)))
   end
   call('SADD', BUSY, track)
-  spread('ZREM', index_of(state, lane), ids)
+  unlist(state, lane, ids)
   add_to_index(index_of('ready', lane), ids)
   find_head(track)
   hint(track, states)

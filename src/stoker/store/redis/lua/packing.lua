@@ -14,6 +14,11 @@ local function with_entry(entry, rest)
   return string.char(155, 160 + #entry) .. entry .. rest
 end
 
+local function split_at_entry(stored)
+  local length = 2 + string.byte(stored, 2) - 160
+  return sub(stored, 1, length), sub(stored, length + 1)
+end
+
 local function token_of(stored)
   local _, _, _, token = unpack_limit(stored, 3, 1)
   return token

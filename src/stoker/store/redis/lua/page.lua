@@ -1,4 +1,5 @@
 -- ARGV: the upper bound, the limit, then a state and a lane for each group. Merges the groups' indexes, highest first.
+-- Returns that page, and then all the ids of the running groups, which are in no order.
 local limit = tonumber(ARGV[2])
 
 -- Ids are compared as two numbers, because Lua compares strings by the server's locale.
@@ -11,8 +12,15 @@ local function lower(a, b)
   return a.high < b.high or (a.high == b.high and a.low < b.low)
 end
 
-local cursors, ids = {}, {}
-for i = 3, #ARGV, 2 do cursors[#cursors + 1] = cursor(index_of(ARGV[i], ARGV[i + 1]), ARGV[1]) end
+local cursors, ids, running = {}, {}, {}
+for i = 3, #ARGV, 2 do
+  local key = index_of(ARGV[i], ARGV[i + 1])
+  if ARGV[i] == 'running' then
+    running[#running + 1] = call('SMEMBERS', key)
+  else
+    cursors[#cursors + 1] = cursor(key, ARGV[1])
+  end
+end
 table.sort(cursors, lower)
 while #ids < limit and #cursors > 0 do
   local top = table.remove(cursors)
@@ -27,4 +35,4 @@ while #ids < limit and #cursors > 0 do
     table.insert(cursors, first, following)
   end
 end
-return ids
+return {ids, running}

@@ -8,7 +8,7 @@ end
 for _, track in ipairs(call('SMEMBERS', BUSY)) do
   local in_use = false
   for _, consumer in ipairs(call('XINFO', 'CONSUMERS', STREAM .. track, GROUP)) do
-    local name, pending = consumer[2], consumer[4]
+    local name, pending = field(consumer, 'name'), field(consumer, 'pending')
     if pending > 0 then in_use = true else call('XGROUP', 'DELCONSUMER', STREAM .. track, GROUP, name) end
   end
   if not in_use then call('SREM', BUSY, track) end

@@ -63,7 +63,7 @@ function reads.counts(states)
   local counts = {}
   for _, lane in ipairs(call('ZRANGE', LANES, '0', '-1')) do
     for _, state in ipairs(states) do
-      local count = call('ZCARD', index_of(state, lane))
+      local count = count_of(state, lane)
       if count > 0 then counts[#counts + 1] = {lane, state, count} end
     end
   end

@@ -49,7 +49,7 @@ local function full_queue()
   for queue, room in pairs(plan.room or NONE) do
     for _, lane in ipairs(call('ZRANGE', LANES, '[' .. queue .. '\t', '(' .. queue .. '\n', 'BYLEX')) do
       for _, state in ipairs({'scheduled', 'waiting', 'ready'}) do
-        room = room - call('ZCARD', index_of(state, lane))
+        room = room - count_of(state, lane)
       end
     end
     if room < 0 then return queue end
