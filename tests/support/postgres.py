@@ -114,7 +114,7 @@ class PostgresServer(_Server):
 class PgBouncer(_Server):
     """Pools in transaction mode, in front of a `PostgresServer`."""
 
-    STOP = ABORT = signal.SIGQUIT
+    STOP = ABORT = signal.SIGKILL  # it sets no handler for SIGQUIT, which a background shell job ignores
 
     def __init__(self, server, pool_size=2):
         super().__init__()

@@ -5,6 +5,7 @@
 
 import fcntl
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -88,12 +89,27 @@ def _from_debian(name):
         Path(scratch, "lists/partial").mkdir(parents=True)
         apt = ("apt-get", "-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}")
         _run(*apt, "update")
+        if not _run("apt-cache", *apt[1:], "search", "--names-only", f"^{package}$"):
+            apt += ("-o", f"Dir::Etc::SourceList={_with_backports(apt, scratch)}")
+            _run(*apt, "update")
         plan = _run(*apt, "install", "--simulate", "--no-install-recommends", package)
         _run(*apt, "download", package, *re.findall(r"^Inst (\S+)", plan, re.MULTILINE), cwd=scratch)
         for archive in Path(scratch).glob("*.deb"):
             _run("dpkg", "--extract", archive, root)
     libraries = [*root.glob("usr/lib/*-linux-*"), *root.glob("lib/*-linux-*"), *root.glob("usr/lib/*/pulseaudio")]
     _publish(name, max(root.glob(pattern)), f"export LD_LIBRARY_PATH={shlex.quote(':'.join(map(str, libraries)))}")
+
+
+def _with_backports(apt, scratch):
+    """A private copy of the main list of sources, plus the backports of the mirror that serves this release."""
+    release = platform.freedesktop_os_release().get("VERSION_CODENAME", "")
+    mirrors = _run(*apt, "indextargets", "--format", "$(REPO_URI)", f"Codename: {release}", "Component: main").split()
+    if not mirrors:
+        raise RuntimeError("apt has no source for this release, so its backports can't be found")
+    main_list, private = Path("/etc/apt/sources.list"), Path(scratch, "sources.list")
+    configured = main_list.read_text() if main_list.exists() else ""
+    private.write_text(f"{configured}\ndeb {mirrors[0]} {release}-backports main\n")
+    return private
 
 
 def _publish(name, program, setup=""):
