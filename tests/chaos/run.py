@@ -18,6 +18,7 @@ from tests.support.waiting import wait_until
 
 SENDERS = 2  # for each of Python and HTTP
 STUCK_AFTER = 60
+LONGEST_DRAIN = 240
 SCHEDULES = {"often": (0.5, {"every": 0.5}), "cron": (60, {"cron": "* * * * *"})}
 
 
@@ -47,6 +48,7 @@ def run_chaos(store, folder, seed, jobs, plan, workers, lease, broken="", say=pr
                     evidence.problems += faults.revive(node)
                 _end_schedules(app, evidence, began)
                 _drain(app)
+                say(f"the wait for the last jobs is over after {now() - began:.0f} s")
             finally:
                 over.set()
             watching.result()
@@ -87,9 +89,9 @@ def _end_schedules(app, evidence, began):
 
 
 def _drain(app):
-    """Gives up once nothing has ended for a long time. The checker then names what is left."""
-    most, moved, quiet = 0, now(), 0
-    while quiet < 2 and now() < moved + STUCK_AFTER:
+    """Gives up on a queue that stalls or crawls. The checker then names what is left."""
+    most, moved, quiet, deadline = 0, now(), 0, now() + LONGEST_DRAIN
+    while quiet < 2 and now() < min(deadline, moved + STUCK_AFTER):
         counts = app.store.counts()
         ended = sum(count for (_, state), count in counts.items() if state in FINAL)
         quiet = quiet + 1 if ended == sum(counts.values()) and not app.store.survey().signals else 0
