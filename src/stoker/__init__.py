@@ -17,7 +17,6 @@ from stoker.model.errors import (
     MissingExtra,
     NotFound,
     QueueFull,
-    RetryAfter,
     StokerError,
     Stopped,
     StoreError,
@@ -25,7 +24,7 @@ from stoker.model.errors import (
     TooLarge,
 )
 from stoker.model.info import Attempt, JobInfo, ScheduleInfo, WorkerInfo
-from stoker.model.options import Limit, Retry, Snooze
+from stoker.model.options import Limit, Retry, RetryAfter, Snooze
 from stoker.model.specs import FlowSpec, JobSpec, chain, group
 
 __all__ = [

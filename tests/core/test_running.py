@@ -262,3 +262,11 @@ def test_retention_removes_what_has_ended_and_spares_the_rest(project):
     assert app.store.notes([gone[0].id], ["log:"]) == {}
     with pytest.raises(NotFound, match="time to keep"):
         gone[0].result()
+
+
+@pytest.mark.stores("sqlite", "redis")
+def test_a_hundred_jobs_of_a_megabyte_all_run(project):
+    tasks = project.write("@app.task\nasync def size(text: str):\n    return len(text)")
+    handles = project.app.enqueue_many([tasks.size.job("x" * 1_000_000)] * 100)
+    project.drain()
+    assert (handles[-1].result(), project.app.counts()["default"]["succeeded"]) == (1_000_000, 100)

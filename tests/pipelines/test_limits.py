@@ -112,3 +112,31 @@ def test_each_role_has_its_own_children(project):
     stranger.close()
     assert app.enqueue(tasks.small.job().options(queue="mail")).result(30) == rest.result(30) == every.pid
     assert app.counts()["pdf"]["ready"] == 2
+
+
+@pytest.mark.stores("sqlite")
+def test_a_rate_is_spent_neither_while_a_child_starts_nor_on_expired_jobs(project):
+    tasks = project.write("""
+        @app.lifespan
+        def slow():
+            if released("second"):
+                mark("starting")
+                hold()
+            yield
+
+        @app.task
+        def plain(): ...
+
+        @app.task(limit=Limit(rate="1/h"))
+        async def paced():
+            mark()
+    """)
+    project.worker()
+    tasks.plain.enqueue().result(30)
+    project.release("second")
+    *expired, live = project.app.enqueue_many([tasks.paced.job().options(expires=0.001)] * 3 + [tasks.paced.job()])
+    project.wait_for_marks(1, "starting")
+    assert project.app.store.scan("limit:") == []
+    project.release()
+    project.wait_for(live, "succeeded")
+    assert [project.wait_for(handle, "cancelled").attempts for handle in expired] == [[]] * 3

@@ -57,7 +57,7 @@ def test_only_2xx_succeeds_and_no_redirect_is_followed(receiver, other, status):
     receiver.answer = lambda request: (status, b"not\nnow", {"Location": other.url, "Retry-After": "7"})
     with pytest.raises(DeliveryFailed, match=rf"{receiver.host} answered {status} in \d+\.\d+ s.*: not now") as caught:
         send(receiver.url)
-    assert (caught.value.seconds, caught.value.blames_host, other.connections) == (7, status >= 429, 0)
+    assert (caught.value.delay, caught.value.blames_host, other.connections) == (7, status >= 429, 0)
 
 
 def test_410_is_final(receiver):

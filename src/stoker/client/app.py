@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from itertools import islice
 from typing import Any, TypeVar, overload
 
+from msgspec.structs import replace
+
 from stoker.client.alerts import Alerts
 from stoker.client.declarations import Declarations
 from stoker.client.handle import FlowInfo, Handle
@@ -70,6 +72,8 @@ class Stoker(Alerts, Webhooks, Schedules, Declarations):
             dispatch = dispatch or self._asked[0]
         location = locate(url, dispatch, namespace or self._asked[1], self.timeout)
         catalog = Catalog(location.open(), self.task_rules, self.queue_rules, self.keep)
+        if catalog.store.label.startswith("sqlite:"):  # the full path, since the supervisor may be in another folder
+            location = replace(location, url=catalog.store.label)
         self.close()
         self._opened = location, catalog, Producer(catalog, self.timeout)
 

@@ -3,7 +3,8 @@
 import functools
 import inspect
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast
@@ -20,7 +21,7 @@ from stoker.model.codec import ValueCodec
 from stoker.model.details import Progress, Tallies, read_past, read_spec
 from stoker.model.errors import InvalidInput, Stopped, TooLarge
 from stoker.model.signature import hint_of
-from stoker.model.specs import Work, chain, check_work
+from stoker.model.specs import Work, check_work
 from stoker.model.stored import Job, split_lane
 from stoker.model.values import brief, check_name, moment, printable
 
@@ -56,7 +57,7 @@ class JobContext:
     stopped = False
     latest: Progress | None = None
     tallies: Tallies | None = None
-    follow_up: Work | None = None
+    follow_up: list[Work] | None = None
     _steps: dict[str, bytes] | None = None
 
     def __init__(self, job: Job, host: Host | None, number: int = 0) -> None:
@@ -124,21 +125,22 @@ class JobContext:
         self._report()
 
     def then(self, work: Work) -> None:
-        """Enqueues a job or flow with this job's success. Later stages, and a second call's, wait for it."""
+        """Enqueues a job or flow with this job's success, and later stages wait for it. Several calls make a group."""
         if check_work(work).key is not None:
             raise InvalidInput("what then() adds joins this job's flow, so it takes no key")
-        whole = work if self.follow_up is None else chain(self.follow_up, work)
         if self.host:
-            self.host.app.check_size([whole])
-        self.follow_up = whole
+            self.host.app.check_size([work])
+        if self.follow_up is None:
+            self.follow_up = []
+        self.follow_up.append(work)
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Calls the function and saves its value, unless an earlier attempt did."""
-        if inspect.iscoroutinefunction(function):
+        if inspect.iscoroutinefunction(inspect.unwrap(function)):
             raise InvalidInput(f"the step {name!r} is async: write `await job.astep(...)`")
         if saved := self._saved(name):
             return cast(T, self._replay(function, saved))
-        with _Counting() as tallies:
+        with _counting() as tallies:
             value = function(*args, **kwargs)
         return cast(T, self._save(name, function, value, tallies))
 
@@ -147,7 +149,7 @@ class JobContext:
     ) -> T:
         if saved := await in_thread(self._saved, name):
             return cast(T, self._replay(function, saved))
-        with _Counting() as tallies:
+        with _counting() as tallies:
             value = function(*args, **kwargs)
             if inspect.isawaitable(value):
                 value = await value
@@ -208,14 +210,14 @@ class JobContext:
         return codec.decode(data)
 
 
-class _Counting:
-    def __enter__(self) -> Tallies:
-        tallies: Tallies = {}
-        self._token = _open_steps.set((*_open_steps.get(), tallies))
-        return tallies
-
-    def __exit__(self, *_: object) -> None:
-        _open_steps.reset(self._token)
+@contextmanager
+def _counting() -> Iterator[Tallies]:
+    tallies: Tallies = {}
+    token = _open_steps.set((*_open_steps.get(), tallies))
+    try:
+        yield tallies
+    finally:
+        _open_steps.reset(token)
 
 
 def _codec_of(function: Callable[..., Any]) -> ValueCodec:
@@ -231,7 +233,25 @@ def _number(value: Any, what: str) -> int | float:
 
 _open_steps: ContextVar[tuple[Tallies, ...]] = ContextVar("stoker_steps", default=())
 running: ContextVar[JobContext | None] = ContextVar("stoker_job", default=None)
+_in_plain_call: ContextVar[bool] = ContextVar("stoker_plain_call", default=False)
+# In a child that runs one job at a time, that job. Threads that it starts don't inherit its context.
+sole: list[JobContext | None] = [None]
+
+
+def job_here() -> JobContext | None:
+    return running.get() or sole[0]
 
 
 def current_job() -> JobContext:
-    return running.get() or JobContext(Job("", "\t", 0, 0.0, b"", b"", "running", "", 0.0), None)
+    job = None if _in_plain_call.get() else job_here()
+    return job or JobContext(Job("", "\t", 0, 0.0, b"", b"", "running", "", 0.0), None)
+
+
+@contextmanager
+def plain_call() -> Iterator[None]:
+    """A task that a handler calls directly mustn't share that handler's steps and markers."""
+    token = _in_plain_call.set(True)
+    try:
+        yield
+    finally:
+        _in_plain_call.reset(token)

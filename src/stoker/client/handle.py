@@ -16,7 +16,7 @@ from stoker.model.info import JobInfo
 from stoker.model.specs import FlowSpec, JobSpec, R_co, Work
 from stoker.model.stored import FINAL, Job, split_lane
 from stoker.model.values import Duration, moment, optional_seconds
-from stoker.policy.flows import Flow
+from stoker.policy.flows import RESULTS, Flow
 
 if TYPE_CHECKING:
     from stoker.client.app import Stoker
@@ -33,7 +33,7 @@ class Handle(Struct, Generic[R_co], eq=False, gc=False):
     created: bool
 
     def result(self, timeout: Duration | None = None) -> R_co:
-        """Waits for the result. A flow's is its last job's, or a list where it ends with a group."""
+        """Waits for the result. A flow's is its last job's, or a list where it ends with a group or a `then`."""
         pauses = self._pauses(timeout)
         while (value := self._look()) is _PENDING:
             time.sleep(next(pauses))
@@ -94,11 +94,18 @@ class Handle(Struct, Generic[R_co], eq=False, gc=False):
             if cause:
                 raise _failure(cause)
             raise (JobFailed if flow.state == "dead" else JobCancelled)(f"flow {self.id} is {flow.state}")
-        results = [result_of(self._app, job) for job in reads.inputs(self._app.store, self.id)]
+        jobs = reads.inputs(self._app.store, self.id)
+        results = [result_of(self._app, job) for job in jobs]
         last = self._work
         while isinstance(last, FlowSpec) and last.ordered and last.members:
             last = last.members[-1]
-        return results[0] if isinstance(last, JobSpec) and len(results) == 1 else results
+        # What `then` added stands in for a job, and is a list however many jobs that is.
+        alone = (
+            isinstance(last, JobSpec)
+            and len(jobs) == 1
+            and self._app.store.members(f"{self.id}/{RESULTS}/{jobs[0].id}", "", 1)
+        )
+        return results[0] if alone else results
 
     def __repr__(self) -> str:
         return f"<Handle {self.id}>"

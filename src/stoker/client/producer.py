@@ -33,13 +33,14 @@ MAX_SHARING = 1000
 
 
 class Request:
-    __slots__ = ("answer", "claims", "items", "meta", "waiter")
+    __slots__ = ("answer", "claims", "items", "meta", "queued", "waiter")
 
     def __init__(
         self, items: Sequence[Item], meta: dict[str, str] | None = None, claims: Sequence[tuple[str, str]] | None = None
     ) -> None:
         self.items, self.meta, self.claims = items, meta, claims
         self.answer: list[Receipt] | Exception = []
+        self.queued = 0.0
         self.waiter: Any = None  # a lock to release, or a future to resolve
 
     def is_small(self) -> bool:
@@ -76,7 +77,7 @@ class Producer:
         with self._lock:
             leads, self._busy = not self._busy, True
             if not leads:
-                request.waiter = threading.Lock()
+                request.queued, request.waiter = time.monotonic(), threading.Lock()
                 request.waiter.acquire()
                 self._waiting.append(request)
         if not leads:
@@ -96,7 +97,7 @@ class Producer:
 
         if not request.is_small():
             return await in_thread(self.send, request)
-        request.waiter = asyncio.get_running_loop().create_future()
+        request.queued, request.waiter = time.monotonic(), asyncio.get_running_loop().create_future()
         with self._lock:
             self._waiting.append(request)
             if not self._busy:
@@ -120,6 +121,8 @@ class Producer:
             if not requests:
                 return
             self._write(requests)
+            if isinstance(trouble := requests[0].answer, StoreUnavailable):
+                requests += self._out_of_patience(StoreUnavailable(str(trouble.__cause__ or trouble)))
             futures: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
             for request in requests:
                 if hasattr(request.waiter, "get_loop"):
@@ -129,6 +132,15 @@ class Producer:
             for loop, waiting in futures.items():
                 with contextlib.suppress(RuntimeError):  # the loop has closed
                     loop.call_soon_threadsafe(_resolve, waiting)
+
+    def _out_of_patience(self, error: StoreUnavailable) -> list[Request]:
+        """Those that have waited all this time behind a failed write needn't wait as long again for their own."""
+        late, oldest = [], time.monotonic() - self._patience
+        with self._lock:
+            while self._waiting and self._waiting[0].queued < oldest:
+                late.append(self._waiting.popleft())
+                late[-1].answer = error
+        return late
 
     def _write(self, requests: list[Request], joined: Store | None = None) -> None:
         request, catalog = requests[0], self._catalog
@@ -181,9 +193,9 @@ class Producer:
 def _for_caller(error: StoreUnavailable, jobs: Sequence[Item]) -> StoreUnavailable:
     if not error.in_doubt:
         return error
-    return EnqueueUnknown(
-        f"the store may or may not have kept the jobs; enqueue this error's .jobs again: {error}", jobs
-    )
+    unknown = EnqueueUnknown(f"the store may or may not have kept the jobs; enqueue error.jobs again: {error}", jobs)
+    unknown.__cause__ = error
+    return unknown
 
 
 def _lay_out(catalog: Catalog, request: Request) -> list[Submission]:

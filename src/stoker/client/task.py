@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypedDict, TypeVar, cast
 
+from stoker.client.context import job_here, plain_call
 from stoker.client.handle import Handle
 from stoker.model.errors import InvalidInput
 from stoker.model.options import Limit, Retry, RunIn, TaskRules
@@ -63,7 +64,16 @@ class Task(Generic[P, R, Called]):
         self.rules = self._rules(options)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Called:
-        return self.function(*args, **kwargs)
+        if job_here() is None:
+            return self.function(*args, **kwargs)
+        if self.is_async:
+            return cast(Called, self._await_plainly(args, kwargs))
+        with plain_call():
+            return self.function(*args, **kwargs)
+
+    async def _await_plainly(self, args: Any, kwargs: Any) -> Any:
+        with plain_call():
+            return await cast(Any, self.function)(*args, **kwargs)
 
     def job(self, /, *args: P.args, **kwargs: P.kwargs) -> JobSpec[R]:
         payload = self.signature.encode(self.signature.bind(args, kwargs), self.app.max_payload)

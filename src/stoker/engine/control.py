@@ -60,7 +60,7 @@ def delete(catalog: Catalog, jobs: list[Job]) -> int:
         if flow and (flow.state == "running" or job.state not in FINAL):
             return None
         signal = line(Ordered(flows[job.id], "forget")) if flow and job.state == "dead" else b""
-        return Move(job, None, "", 0.0, signal=signal)
+        return Move(job, None, "", 0.0, signal=signal + outcomes.forgo_turn(job))
 
     return _move_each(catalog, jobs, choose)
 

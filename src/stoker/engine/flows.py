@@ -8,7 +8,7 @@ from stoker.model.details import Path, read_past, read_spec
 from stoker.model.signals import Grew, Moved, Ordered, read_signals
 from stoker.model.stored import Job, Move, Write
 from stoker.policy import outcomes
-from stoker.policy.flows import Chain, Flow, Stage, chain_name, flow_name, judge, stage_name
+from stoker.policy.flows import Chain, Flow, Stage, chain_name, flow_name, judge, longest, stage_name
 
 PAGE = 1000
 BUDGET = 2000  # about the most jobs that one pass moves
@@ -89,7 +89,7 @@ class FlowPass:
         if reopened and revive:
             flow.stopped = flow.stopped and moved.now != "open"
             flow.opening = True
-            if flow.cancelled and not flow.stopped:
+            if flow.skipped and not flow.stopped:
                 flow.reviving, flow.cursor = flow.reviving or "skipped", ""
 
     def _grow(self, grew: Grew) -> None:
@@ -97,6 +97,7 @@ class FlowPass:
         if not flow:  # the job that began it counts as a member, and its success is the next signal
             flow = self._flows[grew.flow] = Flow(open=1, created=self._now, keep=grew.keep)
         flow.open += len(grew.jobs)
+        flow.keep, flow.keep_until = longest([flow.keep, grew.keep]), max(flow.keep_until, grew.keep_until)
         for name, index in grew.path:
             self._stage(grew.flow, name, index, changing=True).open += len(grew.jobs)
         if flow.stopped:
@@ -157,6 +158,7 @@ class FlowPass:
             chains = [self._draft.get(chain_name(spec.flow, name), Chain) or Chain(0) for name, _ in spec.path]
             verdict = "skip" if self._flows[spec.flow].stopped else judge(spec.path, chains)
             if verdict == "skip":
+                self._flows[spec.flow].skipped = True
                 move = outcomes.cancel(job, self._now, self._catalog.rules_of(job), skipped=True)
             elif verdict == "go":
                 due = max(self._now + spec.delay, job.due)

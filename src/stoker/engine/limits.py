@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from stoker.engine.draft import Draft
 from stoker.model.signals import Freed, Parked
-from stoker.model.stored import Job, Move
+from stoker.model.stored import Job, Move, split_lane
 from stoker.policy.limits import Gate, Gates
 from stoker.policy.outcomes import put_back
 from stoker.store.contract import Store
@@ -43,7 +43,7 @@ def admit(store: Store, worker: str, claims: Sequence[tuple[Job, Gates]], room: 
         # A job that any line woke may pass those still queued. Otherwise two lines could trade it for ever.
         woken = any(name == job.hold for name, _ in gates)
         if woken:
-            opened[job.hold].woken = max(0, opened[job.hold].woken - 1)
+            opened[job.hold].came_back()
         shut = next((name for name, _ in gates if not _lets_in(opened[name], woken, now)), None)
         if shut:
             opened[shut].queued = True
@@ -78,16 +78,20 @@ def wake(draft: Draft, signals: Sequence[Parked | Freed], due: list[str], now: f
         elif gate:
             gates[signal.gate] = gate
             gate.permits.pop(signal.permit, None)
+            if not signal.permit:
+                gate.came_back()
     wanted, budget = {}, BUDGET
     for name, gate in gates.items():
         if budget > 0 and (count := gate.to_wake(now)):
             wanted[name] = count + 1  # one more shows whether the line goes on
             budget -= count
     lines = draft.store.lines(wanted) if wanted else {}
+    pauses = {job.lane: f"pause:{split_lane(job.lane)[0]}" for jobs in lines.values() for job in jobs}
+    draft.load(pauses.values())
     for name, count in wanted.items():
         gate, jobs = gates[name], lines.get(name, [])
         gate.queued, jobs = len(jobs) == count, jobs[: count - 1]
-        gate.woken, gate.woken_at = gate.woken + len(jobs), now
+        gate.wake(len(jobs), now, expected_back=not any(draft.get(pauses[job.lane], bool) for job in jobs))
         draft.change.moves += [Move(job, "ready", job.token, job.due, job.past, name) for job in jobs]
     _save(draft, gates, now)
 

@@ -106,6 +106,8 @@ def _fire(draft: Draft, catalog: Catalog, schedule: Schedule, up_since: float, n
     schedule.next_tick = schedules.next_tick(schedule.current.timing, now)
     if dropped:
         schedule.missed_at = now
+    if len(ticks) > 1 and schedule.current.overlap == "skip" and schedule.current.missed != "all":
+        ticks, schedule.skipped_at = ticks[-1:], now  # started together, they would overlap each other
     if ticks and overlaps:
         schedule.skipped_at = now
     elif ticks:

@@ -85,11 +85,3 @@ class Fail(Exception):
 
 class Stopped(BaseException):
     """Raised inside a `def` handler on a timeout, cancel or shutdown. It has two seconds to clean up."""
-
-
-class RetryAfter(Exception):
-    """Raise in a handler to fail this attempt and have the next, if there is one, wait at least so many seconds."""
-
-    def __init__(self, message: str, seconds: float) -> None:
-        super().__init__(message)
-        self.seconds = seconds

@@ -9,12 +9,20 @@ MAX_ERROR = 2000
 MAX_TRACEBACK = 16_000
 
 
+def leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in leaves(inner)]
+    return [error]
+
+
 def describe(error: BaseException) -> tuple[str, str]:
     """One line and a traceback, both safe to store, even for an exception whose `str` fails."""
     report = traceback.TracebackException.from_exception(error)
     while len(report.stack) > 1 and _is_plumbing(report.stack[0].filename):
         del report.stack[0]
-    summary = f"{type(error).__name__}: {report}".removesuffix(": ")
+    first, *others = leaves(error)
+    message = report if first is error else traceback.TracebackException.from_exception(first, limit=0)
+    summary = f"{type(first).__name__}: {message}".removesuffix(": ") + (f" (and {len(others)} more)" if others else "")
     return printable(summary, MAX_ERROR), printable("".join(report.format()), MAX_TRACEBACK)
 
 

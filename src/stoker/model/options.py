@@ -49,6 +49,14 @@ class Snooze(Exception):
         self.delay = seconds(delay, "Snooze's delay")
 
 
+class RetryAfter(Exception):
+    """Raise in a handler to fail this attempt and have the next, if there is one, wait at least so long."""
+
+    def __init__(self, message: str, delay: Duration) -> None:
+        super().__init__(message)
+        self.delay = seconds(delay, "RetryAfter's delay")
+
+
 class Limit(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Holds across all workers. `per` names a parameter, each value of which is limited apart; `name` shares it."""
 

@@ -39,6 +39,7 @@ class Grew(_Signal):
     jobs: list[NewJob]
     writes: list[Write]
     keep: float | None
+    keep_until: float
 
 
 class Ordered(_Signal):
@@ -64,7 +65,7 @@ class Parked(_Signal):
 
 
 class Freed(_Signal):
-    """A run that held a permit is over."""
+    """A run that held a permit is over. With no permit: a job that the gate woke will never come to it."""
 
     gate: str
     permit: str

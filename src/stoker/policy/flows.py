@@ -4,13 +4,14 @@ A flow, and each stage of each chain in it, counts the jobs under it. A chain ha
 over. Waiting jobs stand in a line per stage; when a line is opened, each job is judged afresh from its path.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
 from stoker.model.details import Path, Tallies
 from stoker.model.info import FlowState
+from stoker.model.options import DAY
 from stoker.model.signals import Moved
 
 
@@ -36,6 +37,7 @@ class Flow(Stage, omit_defaults=True):
     keep_until: float = 0.0  # it outlasts its key
     key: str | None = None
     stopped: bool = False
+    skipped: bool = False  # it has cancelled a stage, which its counts may not show yet
     forgotten: int = 0  # dead jobs that were deleted
     # Work that takes several passes: bringing jobs back, from the member `cursor` on; then opening its own line.
     reviving: Literal["", "skipped", "all"] = ""
@@ -86,6 +88,11 @@ def judge(path: Path, chains: Sequence[Chain]) -> Literal["go", "skip"] | tuple[
     if any(chain.halted for _, chain in ahead):
         return "skip"
     return ahead[-1][0] if ahead else "go"
+
+
+def longest(keeps: Collection[float | None]) -> float | None:
+    """A flow is kept as long as any of its tasks asks."""
+    return None if None in keeps else max((keep or 0.0 for keep in keeps), default=DAY)
 
 
 def flow_name(flow: str) -> str:

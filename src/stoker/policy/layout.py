@@ -12,7 +12,7 @@ from stoker.model.ids import new_id
 from stoker.model.options import Limit, QueueRules, TaskRules
 from stoker.model.signals import Grew, Parked, lines
 from stoker.model.specs import MAX_NESTING, FlowSpec, JobSpec, Work
-from stoker.model.stored import NewJob, Write, split_lane
+from stoker.model.stored import Job, NewJob, Write, split_lane
 from stoker.policy import flows, keys, limits
 from stoker.policy.outcomes import KEY_LIFE
 
@@ -77,7 +77,9 @@ class Layout:
     def _flow(self, work: FlowSpec, claim: tuple[str, str] | None) -> Submission:
         now, members = self._now(), _Members(self, new_id(), "")
         members.add(work, (), "", flows.RESULTS, "")
-        flow = flows.Flow(open=work.size, created=now, ended=0 if work.size else now, keep=members.keep, key=work.key)
+        flow = flows.Flow(
+            open=work.size, created=now, ended=0 if work.size else now, keep=flows.longest(members.keeps), key=work.key
+        )
         made = Submission(members.flow, work, members.jobs, members.writes)
         if work.key is not None:
             flow.keep_until = now + KEY_LIFE
@@ -86,25 +88,23 @@ class Layout:
         members.writes.append(Write(flows.flow_name(made.id), "", to_json(flow), flow.due(now)))
         return made
 
-    def growth(self, work: Work, job_id: str, spec: Spec) -> Grew:
+    def growth(self, work: Work, job: Job, rules: TaskRules) -> Grew:
         """What a job's `then` adds. The new jobs join its stage, so later stages wait for them."""
-        members = _Members(self, spec.flow or job_id, f"{job_id}-")
-        members.add(work, spec.path, f"={job_id}", flows.then_part(job_id), "")
-        return Grew(members.flow, spec.path, members.jobs, members.writes, members.keep)
+        spec = read_spec(job.spec)
+        members = _Members(self, spec.flow or job.id, f"{job.id}-")
+        members.keeps.add(rules.keep)
+        members.add(work, spec.path, f"={job.id}", flows.then_part(job.id), "")
+        keep_until = job.created + KEY_LIFE if spec.key else 0.0
+        return Grew(members.flow, spec.path, members.jobs, members.writes, flows.longest(members.keeps), keep_until)
 
 
 class _Members:
     def __init__(self, layout: Layout, flow: str, prefix: str) -> None:
         self._layout, self.flow, self._prefix = layout, flow, prefix
         self._chains = 0
-        self._keeps: set[float | None] = set()
+        self.keeps: set[float | None] = set()
         self.jobs: list[NewJob] = []
         self.writes: list[Write] = []
-
-    @property
-    def keep(self) -> float | None:
-        """The longest of its tasks'."""
-        return None if None in self._keeps else max((keep or 0.0 for keep in self._keeps), default=KEY_LIFE)
 
     def add(self, work: Work, path: Path, reads: str, feeds: str, hold: str) -> None:
         """`work` takes its inputs from the part `reads`, gives its results to `feeds`, and waits in the line `hold`."""
@@ -118,7 +118,7 @@ class _Members:
 
     def _add_job(self, work: JobSpec[Any], path: Path, reads: str, feeds: str, hold: str) -> None:
         rules = work.rules or self._layout._rules(work.task)
-        self._keeps.add(rules.keep)
+        self.keeps.add(rules.keep)
         spec = replace(self._layout._base, flow=self.flow, path=path, reads=reads, delay=work.delay if hold else 0.0)
         job = self._layout.job(work, rules, spec)
         job.member = f"{self.flow}/{feeds}/{job.id}"
@@ -128,7 +128,9 @@ class _Members:
 
     def _add_chain(self, work: FlowSpec, path: Path, reads: str, feeds: str, hold: str) -> None:
         if len(path) >= MAX_NESTING:
-            raise TooLarge(f"chains nest at most {MAX_NESTING} deep, counting those that then() adds")
+            raise TooLarge(
+                f"chains nest at most {MAX_NESTING} deep, counting those that then() adds; to loop, add a group"
+            )
         name = f"{self._prefix}{self._chains}"
         self._chains += 1
         sizes = [stage.size if isinstance(stage, FlowSpec) else 1 for stage in work.members]

@@ -70,9 +70,19 @@ class Gate(Struct, omit_defaults=True):
 
     def to_wake(self, now: float) -> int:
         room = self.room(now) if self.queued else 0
-        if room > 0 and self.woken and now >= self.woken_at + WAKE_PATIENCE:
-            return min(MAX_WAKE, max(room, self.woken))  # doubles, so that an abandoned line empties quickly
+        if room > 0 and self._has_given_up(now):
+            return min(MAX_WAKE, max(room, 2 * self.woken))  # doubles, so that an abandoned line empties quickly
         return max(0, min(MAX_WAKE, room - self.woken))
+
+    def wake(self, count: int, now: float, expected_back: bool) -> None:
+        self.woken = count if self._has_given_up(now) else self.woken + count
+        self.woken_at = now if expected_back else 0.0
+
+    def came_back(self) -> None:
+        self.woken = max(0, self.woken - 1)
+
+    def _has_given_up(self, now: float) -> bool:
+        return self.woken > 0 and now >= self.woken_at + WAKE_PATIENCE
 
     def due(self, now: float) -> float | None:
         """When the gate next needs a look, or None if it holds nothing worth keeping."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from stoker.model.details import ATTEMPT, AttemptNote, Ending, Past, pack, read_past, read_spec, to_json
 from stoker.model.ids import new_token
 from stoker.model.options import DAY, TaskRules
-from stoker.model.signals import Died, Moved, Standing, line
+from stoker.model.signals import Died, Freed, Moved, Standing, line
 from stoker.model.stored import FINAL, Job, Move, Note, State
 
 MAX_CRASHES = 5
@@ -92,7 +92,11 @@ def succeed(job: Job, claimed: Job, ending: Ending, rules: TaskRules) -> Move:
 
 
 def has_expired(job: Job, now: float) -> bool:
-    return bool(job.spec) and 0 < read_spec(job.spec).expires < now and not read_past(job.past).retried
+    """A job that has once started is seen through, whatever interrupts it."""
+    if not (job.spec and 0 < read_spec(job.spec).expires < now):
+        return False
+    past = read_past(job.past)
+    return not (past.began or past.retried)
 
 
 def may_still_succeed(job: Job, token: str) -> bool:
@@ -133,9 +137,16 @@ def _finish(job: Job, state: State, past: Past, now: float, rules: TaskRules, no
         move.signal = line(_moved(job, _standing(state), past))
     elif state != "dead" and rules.keep is not None:
         move.purge_at = max(now + rules.keep, job.created + KEY_LIFE if spec.key else 0.0)
+    if state == "cancelled":
+        move.signal += forgo_turn(job)
     if state == "dead" and rules.on_dead:
         move.signal += line(Died(job.id, *rules.on_dead))
     return move
+
+
+def forgo_turn(job: Job) -> bytes:
+    """A signal for the limit that woke this job, if one did, so that it wakes another."""
+    return line(Freed(job.hold, "")) if job.state != "waiting" and job.hold.startswith("limit:") else b""
 
 
 def _standing(state: State) -> Standing:

@@ -1,12 +1,13 @@
 """The ASGI app: the API, the metrics and the dashboard behind one set of keys."""
 
+import asyncio
 from typing import Any
 
 from starlette.types import Receive, Scope, Send
 
 from stoker.client.app import Stoker
 from stoker.client.location import setting
-from stoker.model.errors import InvalidInput
+from stoker.model.errors import InvalidInput, StoreUnavailable
 from stoker.model.values import Duration, brief, check_count, seconds
 from stoker.web import metrics
 from stoker.web.api import openapi
@@ -93,6 +94,8 @@ class Gateway:
             return await route.handle(call)
         except Exception as error:
             return problem_for(error).reply()
+        except asyncio.CancelledError:  # the server's grace period has run out, and the caller is owed an answer
+            return problem_for(StoreUnavailable("the server is shutting down", in_doubt=True)).reply()
         finally:
             call.release()
 

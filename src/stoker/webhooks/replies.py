@@ -7,7 +7,8 @@ from email.utils import mktime_tz, parsedate_tz
 
 from msgspec import Struct
 
-from stoker.model.errors import Fail, RetryAfter
+from stoker.model.errors import Fail
+from stoker.model.options import RetryAfter
 from stoker.model.secrets import HIDDEN
 from stoker.model.values import printable
 

@@ -12,6 +12,7 @@ from stoker.model.errors import StoreError
 from stoker.model.ids import new_token
 from stoker.model.stored import Head, Job, Survey, split_lane
 from stoker.policy.limits import gates_of
+from stoker.policy.outcomes import has_expired
 from stoker.policy.turns import Turns
 from stoker.store.contract import RING_GAP, Conflict
 from stoker.worker.crew import Crew, Route
@@ -110,8 +111,17 @@ class Claimer:
                     limited.add(head.lane)
         quotas, rooms, now = [], {}, time.monotonic()
         for pool, heads in by_pool.items():
-            room = rooms[pool] = min(MAX_CLAIM, pool.room(all(pool.pace.is_short(one.lane) for one in heads), now))
-            if room > 0:
+            short = all(pool.pace.is_short(one.lane) for one in heads)
+            room = pool.room(short, now)
+            if limited and not limited.isdisjoint(head.lane for head in heads):
+                # Jobs admitted while a child was starting would all begin together, past their rate.
+                if (at_once := pool.room(short, now, at_once=True)) > 0:
+                    room = at_once
+                else:
+                    pool.warm_up(now)
+                    heads = [head for head in heads if head.lane not in limited]
+            room = rooms[pool] = min(MAX_CLAIM, room)
+            if room > 0 and heads:
                 extra = self._parking.get(pool, 0)
                 shares = self._turns[pool].share(heads, room)
                 quotas += [(head, max(count, extra) if head.lane in limited else count) for head, count in shares]
@@ -133,18 +143,20 @@ class Claimer:
         return by_lane
 
     def _start(self, by_lane: dict[str, list[Job]], rooms: dict[Pool, int]) -> None:
-        crew = self._crew
+        crew, now = self._crew, time.monotonic() + self._crew.clock
         limited: dict[Pool, list[tuple[Route, Run]]] = {}
         with crew.lock:
             for lane, jobs in by_lane.items():
                 route = crew.route(lane)
                 assert route
                 route.pool.pace.job_size = max(len(jobs[0].payload), len(jobs[-1].payload), 1)
-                if route.limited:
-                    limited.setdefault(route.pool, []).extend((route, Run(job, route.rules)) for job in jobs)
+                if route.limited:  # an expired job won't run, so it mustn't spend a limit
+                    if live := [(route, Run(job, route.rules)) for job in jobs if not has_expired(job, now)]:
+                        limited.setdefault(route.pool, []).extend(live)
+                    jobs = [job for job in jobs if has_expired(job, now)]
                 else:
-                    crew.start(route, [Run(job, route.rules) for job in jobs])
                     rooms[route.pool] = rooms.get(route.pool, 0) - len(jobs)
+                crew.start(route, [Run(job, route.rules) for job in jobs])
         for pool, entries in limited.items():
             for route, run in entries:
                 run.gates = gates_of(route.rules, route.queue, run.job.payload)

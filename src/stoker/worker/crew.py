@@ -41,6 +41,7 @@ class Crew:
         self.lock = threading.RLock()
         self.has_room = threading.Event()
         self.manifest, self.spare = manifest, [first]
+        self.boot_time = time.monotonic() - first.born
         self.on_end: Callable[[Ended], None] = lambda ended: None
         self.active: dict[str, Run] = {}
         self.written: dict[str, Run] = {}  # those whose diaries have news

@@ -6,7 +6,7 @@ import sys
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from stoker.client.context import running
+from stoker.client.context import job_here
 from stoker.model.values import printable
 
 LogFormat = Literal["text", "json"]
@@ -14,7 +14,7 @@ LogFormat = Literal["text", "json"]
 
 def _job_of(record: logging.LogRecord) -> dict[str, Any]:
     """Set by the supervisor on lines about a job, and found from the context in a handler."""
-    if job := running.get():
+    if job := job_here():
         return {"job_id": job.id, "task": job.task, "queue": job.queue, "attempt": job.attempt}
     about: dict[str, Any] = getattr(record, "stoker_job", {})
     return about

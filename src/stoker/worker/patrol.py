@@ -20,6 +20,8 @@ PING_AFTER = 0.25
 BLOCKED_AFTER = 2.0
 DUMP_TIME = 0.1
 DEAF_AFTER = 10.0
+SLOW_BOOT = 5.0
+HUNG_BOOT = 120.0
 IDLE_LIFE = 300.0
 LEAVE_TIME = 10.0
 MEMORY_PERIOD = 0.2
@@ -63,8 +65,10 @@ class Patrol:
 
     def _watch_jobs(self, pool: Pool, child: Child, now: float) -> None:
         child.note_starts(now)
-        if child.given and (now - child.moved > STALL or now - child.given[0][1] > MAX_QUEUED):
-            child.stalled = True
+        # Patience grows, or a child that is merely starved of CPU would be given the same jobs for ever.
+        slow = now - child.moved > STALL * 2**child.stalls
+        if child.given and (slow or (len(child.runs) > pool.slots and now - child.given[0][1] > MAX_QUEUED)):
+            child.stalled, child.stalls = True, min(child.stalls + slow, 8)
             pool.take_back(child)
             child.ping(now)
         for run in list(child.runs.values()):
@@ -107,9 +111,16 @@ class Patrol:
         if child.leave_by:
             if now > child.leave_by:
                 child.kill()
+        elif not child.ready:
+            child.stalled = now - child.born > SLOW_BOOT  # so that the jobs that wait for it go to other workers
+            if now - child.born > max(HUNG_BOOT, 5 * pool.crew.boot_time) and not child.retiring:
+                child.boot_error = (
+                    f"it was still importing the app or opening its lifespan after {now - child.born:.0f} s"
+                )
+                child.kill()
         elif child.pinged and now - child.pinged > DEAF_AFTER:
             child.kill()
-        elif child.retiring or (child.ready and now - child.idle_since > IDLE_LIFE and len(pool.children) > 1):
+        elif child.retiring or (now - child.idle_since > IDLE_LIFE and len(pool.takers()) > 1):
             child.dismiss(LEAVE_TIME)
 
     def _weigh(self, pool: Pool, child: Child, now: float) -> None:

@@ -19,7 +19,6 @@ log = logging.getLogger("stoker")
 
 CLEAN_UP_TIME = 2.0  # between the exception and the kill
 MAX_BACKOFF = 30.0
-STOP_REASONS: dict[Outcome | None, str] = {"handed_back": "the worker shut down before it had finished"}
 
 
 class Pool:
@@ -40,16 +39,20 @@ class Pool:
         unborn = self.size - len(working) if now >= self._spawn_after else 0
         return unborn * self.slots + sum(max(0, self.slots - len(one.runs)) for one in working if not one.stalled)
 
-    def room(self, short: bool, now: float) -> int:
-        """How many jobs to claim. `short` says that all the candidates are known to be quick."""
-        free = self._free(now) - len(self.waiting)
-        if short and (takers := self._takers()) and (ahead := self.pace.ahead(now)):
+    def room(self, short: bool, now: float, at_once: bool = False) -> int:
+        """How many jobs to claim. `short` says that all the candidates are known to be quick.
+
+        `at_once` leaves out the children that aren't ready.
+        """
+        free = sum(max(0, self.slots - len(one.runs)) for one in self.takers()) if at_once else self._free(now)
+        free -= len(self.waiting)
+        if short and (takers := self.takers()) and (ahead := self.pace.ahead(now)):
             spare = len(takers) * self.slots + ahead - sum(len(child.runs) for child in takers) - len(self.waiting)
             if spare >= ahead / 3:  # less would make small, costly batches
                 return max(free, spare)
         return free
 
-    def _takers(self) -> list[Child]:
+    def takers(self) -> list[Child]:
         return [child for child in self.children if child.ready and not (child.retiring or child.stalled)]
 
     def dispatch(self) -> None:
@@ -57,10 +60,10 @@ class Pool:
         if not waiting:
             return
         lots: dict[Child, list[Run]] = {}
-        for child in self._takers():
+        for child in self.takers():
             count = min(len(waiting), self.slots - len(child.runs), MAX_TICKETS // 2)
             lots[child] = [waiting.popleft() for _ in range(count)]
-        self._grow(now)
+        self._grow(len(waiting), now)
         self._queue_ahead(lots)
         for child, lot in lots.items():
             if lot and len(lot) + child.unstarted() <= MAX_TICKETS:
@@ -88,9 +91,12 @@ class Pool:
             for turn, child in enumerate(sorted(hands, key=lambda one: len(one.runs))):
                 lots[child] += runs[turn :: len(hands)]
 
-    def _grow(self, now: float) -> None:
+    def warm_up(self, now: float) -> None:
+        self._grow(len(self.waiting) + 1, now)
+
+    def _grow(self, wanted: int, now: float) -> None:
         working = [child for child in self.children if not child.retiring]
-        wanted = len(self.waiting) - sum(self.slots for child in working if not child.ready)
+        wanted -= sum(self.slots for child in working if not child.ready)
         for _ in range(self.size - len(working)):
             if wanted <= 0 or now < self._spawn_after:
                 return
@@ -103,6 +109,7 @@ class Pool:
             child.send(Begin(self.kind, self.slots))
             wanted -= self.slots
             if child.ready:  # the one that described the app
+                self.crew.has_room.set()
                 self.dispatch()
                 return
 
@@ -114,25 +121,19 @@ class Pool:
                 took, lane = ending.end - ending.start, run.job.lane
                 durations[lane] = 0.9 * durations.get(lane, took) + 0.1 * took
                 if run.stop or ending.outcome == "stopped":
-                    self._explain_stop(child, run, ending)
+                    _explain_stop(run, ending)
+                    if (
+                        run.stop and self.kind == "process"
+                    ):  # it may be in any state, with threads and subprocesses running
+                        child.dismiss(max(0.0, run.kill_at - child.heard))
                 ended.append((run, ending))
             else:
                 self._hear_other(child, reply)
         if ended:
             self.pace.finished += len(ended)
-            self._failures, child.idle_since = 0, child.heard
+            self._failures, child.stalls, child.idle_since = 0, 0, child.heard
             self.crew.end(ended)
         self.dispatch()
-
-    def _explain_stop(self, child: Child, run: Run, ending: Ending) -> None:
-        """A job that ended by itself just before the stop reached it keeps its own outcome."""
-        if self.kind == "process" and run.stop:
-            child.retiring = True  # the exception may have left it in any state, with subprocesses running
-        if ending.outcome == "stopped":
-            ending.outcome = run.stop or "stale"
-            ending.error = STOP_REASONS.get(run.stop, "")
-            if run.stop == "timeout":
-                ending.error = f"timed out after {run.rules.timeout:g} s"
 
     def _hear_other(self, child: Child, reply: Reply) -> None:
         if isinstance(reply, Logged | Reported):
@@ -147,6 +148,8 @@ class Pool:
             self.crew.has_room.set()
         elif isinstance(reply, Ready):
             child.ready, child.idle_since, child.bystander = True, child.heard, reply.bystander
+            child.stalled = False
+            self.crew.has_room.set()
         elif isinstance(reply, BootFailed):
             child.boot_error = reply.traceback or reply.message
 
@@ -180,7 +183,7 @@ class Pool:
         for run in child.runs.values():
             ending = Ending("stopped", run.started + clock, now)
             if run.stop:
-                self._explain_stop(child, run, ending)
+                _explain_stop(run, ending)
             elif child.killed_for == "":
                 ending.outcome, ending.error = "interrupted", "its child was killed to stop another job"
             elif len(child.runs) > 1:
@@ -201,3 +204,13 @@ class Pool:
         detail = "as before" if error == self._last_boot_error and "\n" in error else error
         self._last_boot_error = error
         log.error("a child of the role %r failed, and the next waits %.1f s: %s", self.role, wait, detail)
+
+
+def _explain_stop(run: Run, ending: Ending) -> None:
+    """A job that ended by itself just before the stop reached it keeps its own outcome."""
+    if ending.outcome == "stopped":
+        ending.outcome = run.stop or "stale"
+        if run.stop == "timeout":
+            ending.error = f"timed out after {run.rules.timeout:g} s"
+        elif run.stop == "handed_back":
+            ending.error = "the worker shut down before it had finished"

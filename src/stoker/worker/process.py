@@ -29,6 +29,7 @@ from stoker.worker.frames import (
 )
 from stoker.worker.runs import Run
 
+FRAME_BYTES = 1 << 19
 MAX_TICKETS = 2000  # the smallest pipes hold 16 KiB
 
 # Outlives a killed supervisor by an instant, and needs nothing of the child, whose GIL may be held.
@@ -84,6 +85,7 @@ class Child:
         self.born = self.heard = self.moved = self.idle_since = time.monotonic()
         self.pinged = self.ponged = self.leave_by = self.over_memory = self.stack_asked = 0.0
         self.begun = 0  # jobs up to this number have started or been taken back
+        self.stalls = 0  # in a row, with no job ending in between
         self.given: list[tuple[int, float]] = []  # the last number and time of each lot that isn't all begun
         self.blocker: str | None = None  # the task that blocked its loop; "" if that can't be told
         self.send(boot)
@@ -118,7 +120,12 @@ class Child:
             self.runs[number] = run
         self.given.append((self._next - 1, now))
         os.write(self._tickets, struct.pack(f">{len(runs)}Q", *range(first, self._next)))
-        self.send(Jobs(first, clock, [run.job for run in runs]))
+        jobs = [run.job for run in runs]
+        # Large jobs go in several frames, so that the first can start while the rest are on their way.
+        step = max(1, FRAME_BYTES * len(jobs) // (1 + sum([len(job.payload) for job in jobs])))
+        for start in range(0, len(jobs), step):
+            self.unsent += pack(Jobs(first + start, clock, jobs[start : start + step]))
+        self.flush()
 
     def unstarted(self) -> int:
         count: int = struct.unpack("i", fcntl.ioctl(self._tickets_back, termios.FIONREAD, bytes(4)))[0]

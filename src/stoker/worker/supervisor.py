@@ -35,6 +35,7 @@ log = logging.getLogger("stoker")
 BUSY_TICK = 0.03
 IDLE_TICK = 0.2
 LAST_WRITE_TIME = 2.0  # after the grace period and the clean-up, so that 25 s of grace ends within 30
+SLOW_START = 30.0
 SOON = 5.0  # --until-empty waits for scheduled jobs that are due within this time
 
 
@@ -61,7 +62,11 @@ def _allow_descriptors() -> None:
 
 
 def _describe_app(child: Child, requests: list[float]) -> Manifest | None:
+    remind_at = child.born + SLOW_START
     while not requests:
+        if time.monotonic() > remind_at:
+            remind_at += SLOW_START
+            log.warning("the app is still being imported, or its lifespan is still opening")
         select.select([child.replies], [], [], 0.05)
         for reply in child.receive():
             if isinstance(reply, Ready):

@@ -22,6 +22,8 @@ from stoker.worker.child.link import JobLog, Link
 from stoker.worker.child.runner import Runner
 from stoker.worker.frames import DUMP_SIGNAL, Boot, BootFailed, Descriptors, Manifest, Order, Ready
 
+EXIT_TIME = 3.0
+
 _SHUTDOWN_SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
 
 
@@ -90,4 +92,8 @@ def _manifest(app: Stoker) -> Manifest:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    status = main()
+    last_resort = threading.Timer(EXIT_TIME, os._exit, [status])  # the interpreter would wait for the app's threads
+    last_resort.daemon = True
+    last_resort.start()
+    sys.exit(status)

@@ -5,7 +5,7 @@ import os
 import select
 import threading
 
-from stoker.client.context import JobContext, running
+from stoker.client.context import JobContext, job_here
 from stoker.model.errors import Stopped
 from stoker.model.values import printable
 from stoker.worker.child.attempt import Attempt
@@ -86,7 +86,7 @@ class JobLog(logging.Handler):
         self._link, self._format = link, logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
 
     def emit(self, record: logging.LogRecord) -> None:
-        if job := running.get():
+        if job := job_here():
             try:
                 self._link.send_from(job, Logged(job.number, printable(self._format.format(record), MAX_LINE) + "\n"))
             except Exception:

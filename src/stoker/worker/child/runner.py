@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from stoker.client.app import Stoker
-from stoker.client.context import JobContext
+from stoker.client.context import JobContext, sole
 from stoker.model.details import Ending
 from stoker.model.errors import Stopped
 from stoker.worker.child import leftovers, stacks
@@ -63,7 +63,7 @@ class Runner:
                 self._begin = order
 
     def _run_alone(self, attempt: Attempt) -> None:
-        self._running[attempt.number] = attempt
+        self._running[attempt.number] = sole[0] = attempt
         task = self.app.tasks.get(attempt.stored.lane.partition("\t")[2])
         if task and task.is_async:
             work = self._tasks[attempt.number] = self._loop.create_task(
@@ -73,6 +73,7 @@ class Runner:
             del self._tasks[attempt.number]
         else:
             ending = self._context.copy().run(attempt.run, self.app)
+        sole[0] = None
         self._finish(attempt, ending)
 
     def _share(self) -> None:
