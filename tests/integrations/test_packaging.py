@@ -38,7 +38,7 @@ def test_the_sdist_and_the_wheel_made_from_it_hold_every_file(tmp_path):
     ("library", "code", "extra"),
     [
         ("psycopg", "stoker.Stoker('postgresql://db/jobs')", "postgres"),
-        ("redis", "stoker.Stoker('redis://cache')", "redis"),
+        ("hiredis", "stoker.Stoker('redis://cache')", "redis"),
         ("opentelemetry", "import stoker.contrib.opentelemetry", "otel"),
         ("django", "import stoker.contrib.django", "django"),
     ],

@@ -39,7 +39,7 @@ def test_the_callers_transaction_decides(app, engine, kind, writes_first):
         for task, end in ("undone", caller.rollback), ("kept", caller.commit):
             if writes_first:
                 caller.execute(sqlalchemy.text("INSERT INTO orders VALUES (1)"))
-            app.enqueue(app.task(lambda: None, name=task).job(), connection=caller)
+            app.enqueue(app.job(task), connection=caller)
             end()
     assert [job.task for job in app.jobs()] == ["kept"]
 
