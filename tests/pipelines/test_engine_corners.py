@@ -7,7 +7,7 @@ from stoker.engine import limits, schedules
 from stoker.engine.advance import KINDS, advance, catch_up
 from stoker.model.details import Ending
 from stoker.model.signals import lines
-from stoker.policy.limits import WAKE_PATIENCE, gates_of
+from stoker.policy.limits import AUDIT, SECOND_AUDIT, WAKE_PATIENCE, gates_of
 from stoker.policy.outcomes import after_attempt
 from stoker.testing import Harness
 from tests.support.stores import move, take
@@ -48,6 +48,19 @@ def test_a_woken_job_that_never_arrives_does_not_throttle_its_limit(app):
     app.store.settle([], lines(limits.frees(claimed[0], gates)))
     passes(app, 1)
     assert len(ready(app)) == 1
+
+
+def test_a_permit_that_nobody_will_free_is_found_and_one_in_use_is_kept(app):
+    two = app.task(lambda: None, name="two", limit=Limit(concurrency=2))
+    app.enqueue_many([two.job()] * 2)
+    claims = [(job, gates_of(two.rules, None, b"{}")) for job in take(app.store, 2, lane="default\ttwo")]
+    app.store.settle([move(claims[0][0], "succeeded")])
+    assert len(limits.admit(app.store, "w1", claims, 2).admitted) == 2
+    app.enqueue_many([two.job()] * 200)
+    for wait, woken in (0, 0), (AUDIT, 0), (SECOND_AUDIT, 1):
+        app.time += wait
+        passes(app, 2)
+        assert len(ready(app)) == woken
 
 
 def test_a_paused_queue_does_not_stall_another_that_shares_its_limit(app):

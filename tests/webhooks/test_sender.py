@@ -9,12 +9,18 @@ from aiohttp.abc import AbstractResolver
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from stoker.webhooks.replies import DeliveryFailed, Gone, Refused
-from stoker.webhooks.sender import Sender, post
-from stoker.webhooks.settings import Settings
+from stoker.webhooks.sender import Sender
+from stoker.webhooks.settings import Settings, read_settings
+from stoker.webhooks.signing import signing_keys
 from stoker.webhooks.target import check_target
 from tests.webhooks.receiver import OTHER_SECRET, SECRET, Receiver
 
 ALLOW = (ip_network("127.0.0.1"),)
+
+
+async def post(url, payload, *, id, headers=None, keys=None, settings=None):
+    async with Sender(settings or read_settings()) as sender:
+        return await sender.post(check_target(url, headers), payload, id, signing_keys() if keys is None else keys)
 
 
 def send(url, payload=None, headers=None, allow=ALLOW, **settings):

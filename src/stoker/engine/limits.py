@@ -69,7 +69,6 @@ def _lets_in(gate: Gate, woken: bool, now: float) -> bool:
 def wake(draft: Draft, signals: Sequence[Parked | Freed], due: list[str], now: float) -> None:
     draft.load(signal.gate for signal in signals)
     gates = {name: gate for name in due if (gate := draft.get(name, Gate))}
-    _void_dead_permits(draft, list(gates.values()))
     for signal in signals:
         gate = gates.get(signal.gate) or draft.get(signal.gate, Gate)
         if isinstance(signal, Parked):
@@ -80,6 +79,7 @@ def wake(draft: Draft, signals: Sequence[Parked | Freed], due: list[str], now: f
             gate.permits.pop(signal.permit, None)
             if not signal.permit:
                 gate.came_back()
+    _audit(draft.store, [gate for gate in gates.values() if gate.permits and now >= gate.audit_at], now)
     wanted, budget = {}, BUDGET
     for name, gate in gates.items():
         if budget > 0 and (count := gate.to_wake(now)):
@@ -96,11 +96,11 @@ def wake(draft: Draft, signals: Sequence[Parked | Freed], due: list[str], now: f
     _save(draft, gates, now)
 
 
-def _void_dead_permits(draft: Draft, gates: list[Gate]) -> None:
-    workers = list({worker for gate in gates for worker in gate.permits.values()})
-    alive = draft.store.read([f"worker:{worker}" for worker in workers]) if workers else {}
+def _audit(store: Store, gates: list[Gate], now: float) -> None:
+    workers = {worker for gate in gates for worker in gate.permits.values()}
+    running = {id + token for worker in workers for id, token in store.held(worker).items()}
     for gate in gates:
-        gate.permits = {permit: worker for permit, worker in gate.permits.items() if f"worker:{worker}" in alive}
+        gate.audit(running, now)
 
 
 def _save(draft: Draft, gates: dict[str, Gate], now: float) -> float:

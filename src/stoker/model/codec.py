@@ -39,9 +39,13 @@ def _rebuild(hint: Any, value: Any) -> Any:
 _encode = msgspec.json.Encoder(enc_hook=_flatten).encode
 
 
+def strict_decoder(hint: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(hint, dec_hook=_rebuild)
+
+
 def decoder(hint: Any) -> msgspec.json.Decoder[Any]:
     try:
-        return msgspec.json.Decoder(hint, dec_hook=_rebuild)
+        return strict_decoder(hint)
     except (TypeError, NameError):
         # JSON can't tell the members of some unions apart. Plain data still passes, and `check_same` refuses the rest.
         return msgspec.json.Decoder()

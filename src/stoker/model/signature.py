@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
 from stoker.model import codec
 from stoker.model.errors import InvalidArguments, StokerError
@@ -16,6 +17,7 @@ from stoker.model.errors import InvalidArguments, StokerError
 split_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 _Kind = inspect.Parameter
+_ABSENT = object()
 
 
 class UnknownArgument(InvalidArguments):
@@ -84,6 +86,16 @@ class Signature:
     def _decode_extra(self) -> Callable[[msgspec.Raw], Any] | None:
         return codec.decoder(self.extra_hint).decode if self._extra else None
 
+    @cached_property
+    def _decode_whole(self) -> Callable[[bytes], Any] | None:
+        """Checks and rebuilds all the arguments in one pass, where msgspec can express the signature."""
+        fields = [(name, hint) if name in self.required else (name, hint, _ABSENT) for name, hint in self.hints.items()]
+        try:
+            whole = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True, gc=False)
+            return None if self._extra else codec.strict_decoder(whole).decode
+        except (TypeError, NameError, ValueError):
+            return None
+
     def defaults(self) -> dict[str, str]:
         found = {}
         for name, parameter in self._signature.parameters.items():
@@ -119,6 +131,18 @@ class Signature:
         return payload
 
     def decode(self, payload: bytes, sent: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        try:
+            arguments = asdict(self._decode_whole(payload)) if self._decode_whole else None
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            arguments = None
+        if arguments is None:
+            return self._decode_each(payload, sent)
+        if len(arguments) > len(self.required):
+            return {name: value for name, value in arguments.items() if value is not _ABSENT}
+        return arguments
+
+    def _decode_each(self, payload: bytes, sent: Mapping[str, Any] | None) -> dict[str, Any]:
+        """Slower, and able to say which argument is wrong."""
         try:
             arguments: dict[str, Any] = split_arguments(payload)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:

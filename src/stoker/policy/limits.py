@@ -5,7 +5,7 @@ Only admission guards the limit. Waking a parked job grants nothing, so waking t
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
 
 import msgspec
@@ -17,7 +17,8 @@ from stoker.model.values import parse_rate
 
 BURST = 0.1  # seconds' worth of a rate that may start at once, beyond one job; it hides the time that waking takes
 WAKE_PATIENCE = 5.0  # woken jobs that don't come back by then are paused, cancelled or no longer limited
-AUDIT = 30.0  # how often a gate checks that its permits' workers are alive
+AUDIT = 30.0  # how often a gate checks that its permits' jobs are running
+SECOND_AUDIT = 6.0  # longer than a cancelled job takes to stop
 MAX_WAKE = 1000
 
 Gates = Sequence[tuple[str, Limit]]
@@ -50,6 +51,8 @@ def _value(parameter: str, task: TaskRules, payload: bytes) -> bytes:
 class Gate(Struct, omit_defaults=True):
     limit: Limit
     permits: dict[str, str] = {}  # one attempt: its worker
+    audit_at: float = 0.0
+    suspects: list[str] = []  # permits with no running job at the last audit
     paid_until: float = 0.0  # each start moves this on by the rate's interval
     queued: bool = False
     woken: int = 0
@@ -64,9 +67,19 @@ class Gate(Struct, omit_defaults=True):
 
     def admit(self, permit: str, worker: str, now: float) -> None:
         if self.limit.concurrency is not None:
+            if not self.permits:
+                self.audit_at = now + AUDIT
             self.permits[permit] = worker
         if self.limit.rate:
             self.paid_until = max(self.paid_until, now) + _interval(self.limit.rate)
+
+    def audit(self, running: Container[str], now: float) -> None:
+        """An admission that the network held up can land after its job was put back, and nobody frees that permit."""
+        missing = [permit for permit in self.permits if permit not in running]
+        for permit in set(missing) & set(self.suspects):
+            del self.permits[permit]
+        self.suspects = [permit for permit in missing if permit in self.permits]
+        self.audit_at = now + (SECOND_AUDIT if self.suspects else AUDIT)
 
     def to_wake(self, now: float) -> int:
         room = self.room(now) if self.queued else 0
@@ -87,12 +100,10 @@ class Gate(Struct, omit_defaults=True):
     def due(self, now: float) -> float | None:
         """When the gate next needs a look, or None if it holds nothing worth keeping."""
         if not self.queued:
-            if self.permits:
-                return now + AUDIT
-            return self.paid_until if self.paid_until > now else None
+            return self.audit_at if self.permits else self.paid_until if self.paid_until > now else None
         if self.to_wake(now):
             return now
         if self.limit.concurrency is not None and len(self.permits) >= self.limit.concurrency:
-            return now + AUDIT
-        next_start = self.paid_until - BURST / 2
-        return max(next_start, self.woken_at + WAKE_PATIENCE) if self.woken else next_start
+            return self.audit_at
+        due = max(self.paid_until - BURST / 2, self.woken_at + WAKE_PATIENCE if self.woken else 0.0)
+        return min(due, self.audit_at) if self.permits else due

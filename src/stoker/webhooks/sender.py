@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import aiohttp
@@ -13,33 +13,15 @@ from aiohttp.http import HttpProcessingError
 
 from stoker.webhooks.addresses import refusal
 from stoker.webhooks.replies import DeliveryFailed, Refused, Reply, excerpt, failure
-from stoker.webhooks.settings import Settings, read_settings
-from stoker.webhooks.signing import signed_headers, signing_keys
-from stoker.webhooks.target import Target, check_target
+from stoker.webhooks.settings import Settings
+from stoker.webhooks.signing import signed_headers
+from stoker.webhooks.target import Target
 
 MAX_READ = 32 << 10
 KEEP_ALIVE = 4.0  # many servers close an idle connection after 5 s, and a POST that meets the close fails
 LOOK_UP_TIME = 2.0
 
 _HEADERS = {"Content-Type": "application/json", "User-Agent": "Stoker", "Accept-Encoding": "identity"}
-
-
-async def post(
-    url: str,
-    payload: Any,
-    *,
-    id: str,
-    headers: Mapping[str, str] | None = None,
-    keys: Sequence[bytes] | None = None,
-    settings: Settings | None = None,
-) -> Reply:
-    """One delivery outside any job. `keys` defaults to STOKER_WEBHOOK_SECRET's; with none, it goes unsigned.
-
-    Raises `InvalidInput`, `Refused`, `Gone` or `DeliveryFailed`, whose messages are safe to show.
-    """
-    target, keys = check_target(url, headers), signing_keys() if keys is None else keys
-    async with Sender(settings or read_settings()) as sender:
-        return await sender.post(target, payload, id, keys)
 
 
 class Guard(AbstractResolver):

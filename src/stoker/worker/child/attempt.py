@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any, NoReturn
 
 from stoker.client.app import Stoker
@@ -25,6 +25,7 @@ from stoker.policy.outcomes import RETURNS_KEPT
 
 STORE_AWAY_DELAY = 2.0
 
+_BARE = nullcontext()
 _forks = 0
 
 
@@ -46,63 +47,39 @@ class Attempt(JobContext):
     _forks = 0
 
     def run(self, app: Stoker) -> Ending:
-        """For a `def` handler. Call it in a context of its own."""
-        prepared = self._prepare(app)
-        if isinstance(prepared, Ending):
-            return prepared
-        task, arguments = prepared
-        value = None
+        """For a `def` handler, where `arun` never waits. Call it in a context of its own."""
         try:
-            try:
-                self._enter()
-                if app.middlewares:
-                    with self._wrapped(app):
-                        value = _finished(task.signature.call(arguments))
-                else:
-                    value = _finished(task.signature.call(arguments))
-            finally:
-                self.interruptible = False
-        except BaseException as error:
-            return self._raised(task, error)
-        return self._returned(app, task, value)
+            self.arun(app).send(None)
+        except StopIteration as done:
+            ending: Ending = done.value
+        return ending
 
     async def arun(self, app: Stoker) -> Ending:
-        prepared = self._prepare(app)
-        if isinstance(prepared, Ending):
-            return prepared
-        task, arguments = prepared
-        value = None
-        try:
-            try:
-                self._enter()
-                if app.middlewares:
-                    with self._wrapped(app):
-                        value = await task.signature.call(arguments)
-                else:
-                    value = await task.signature.call(arguments)
-            finally:
-                self.interruptible = False
-        except BaseException as error:
-            return self._raised(task, error)
-        return self._returned(app, task, value)
-
-    def _prepare(self, app: Stoker) -> Ending | tuple[Task[..., Any, Any], dict[str, Any]]:
         self._start, self._forks = time.monotonic() + self.clock, _forks
         running.set(self)
         task = app.tasks.get(self.stored.lane.partition("\t")[2])
         if task is None:  # the code on disk has changed since the worker started
             return self._ending("unknown", error=f"this child has no task {self.task}")
         try:
-            return task, task.signature.decode(self.stored.payload)
+            arguments = task.signature.decode(self.stored.payload)
         except UnknownArgument as error:
             return self._ending("unknown", error=str(error))
         except Exception as error:
             return self._ending("failed", error=f"its stored arguments can't be read: {error}", final=True)
-
-    def _enter(self) -> None:
-        self.thread, self.interruptible = threading.get_ident(), True
-        if self.stopped:
-            raise Stopped
+        value = None
+        try:
+            try:
+                self.thread, self.interruptible = threading.get_ident(), True
+                if self.stopped:
+                    raise Stopped
+                with self._wrapped(app) if app.middlewares else _BARE:
+                    called = task.signature.call(arguments)
+                    value = await called if task.is_async else _finished(called)
+            finally:
+                self.interruptible = False
+        except BaseException as error:
+            return self._raised(task, error)
+        return self._returned(app, task, value)
 
     def _wrapped(self, app: Stoker) -> ExitStack:
         with ExitStack() as stack:
