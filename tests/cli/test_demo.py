@@ -2,6 +2,7 @@ import re
 import signal
 import urllib.request
 
+import httpx
 import psutil
 import pytest
 from PIL import Image
@@ -55,6 +56,10 @@ def test_the_demo_loses_nothing_and_then_serves_its_jobs(project):
 
     wait_until(ready, 60, "the server")
     assert not demo.descendants()
+    key = re.search(rf"http://127.0.0.1:{port}/login#key=(\S+)", demo.log)[1]
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as browser:
+        assert browser.post("/login", data={"key": key}).status_code == 303
+        assert "malformed.pdf" in browser.get("/dead").text
 
 
 def test_a_damaged_picture_fails_the_demo(project):

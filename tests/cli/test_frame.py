@@ -105,3 +105,11 @@ def test_a_worker_without_an_app_says_that_it_is_a_relay(project):
     assert (
         done.returncode == 0 and done.stderr.count("only relays webhooks") == 1 and done.stderr.count("is ready") == 1
     )
+
+
+@pytest.mark.parametrize("words", [("worker", "broken"), ("jobs", "--app", "broken")])
+def test_the_traceback_of_a_broken_app_hides_its_stores_password(project, words):
+    source = 'from stoker import Stoker\napp = Stoker("postgresql://me:hunter22@db.invalid/jobs", keep=-1)\n'
+    (project.folder / "broken.py").write_text(source)
+    done = project.run(*words)
+    assert done.returncode == 1 and "me:***@db.invalid" in done.stderr and "hunter22" not in done.stderr

@@ -192,6 +192,17 @@ def test_live_updates_keep_a_listing_in_order_and_can_be_paused(app, tasks, page
     expect(page.get_by_label("API key")).to_be_visible()
 
 
+def test_the_link_that_serve_prints_logs_in_even_from_the_login_page(page, project, tasks):
+    server = project.start("serve", "tasks", "--port", 0).wait_for_log("the server is ready")
+    link, url = re.search(r"(http://\S+/)login#key=\S+", server.log).group(0, 1)
+    page.goto(url)
+    expect(page.get_by_label("API key")).to_be_visible()
+    page.evaluate("link => { location = link }", link)
+    page.wait_for_url(url)
+    expect(page.get_by_role("button", name="Live")).to_be_visible()
+    page.goto("about:blank")
+
+
 def test_the_theme_follows_the_system_until_it_is_switched(page, url):
     page.goto(url + "login#key=all-key")
     page.wait_for_url(url)

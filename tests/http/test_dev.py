@@ -9,7 +9,6 @@ import psutil
 import pytest
 
 from tests.http.support import bearer, job
-from tests.support.programs import free_port
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.stores("sqlite")
@@ -30,16 +29,16 @@ def is_running(process):
 
 
 def test_it_outlives_a_broken_app_reloads_and_leaves_nothing_behind(project):
-    file, port = project.folder / "tasks.py", free_port()
+    file = project.folder / "tasks.py"
     file.write_text(SOURCE.format("oops oops"))
-    dev = project.start("dev", "tasks", "--port", port)
+    dev = project.start("dev", "tasks", "--port", 0)
     dev.wait_for_log("the worker exited").wait_for_log("the server exited")
     assert "SyntaxError" in dev.log
-    key, seen = re.search(r"STOKER_API_KEY=(\S+)", dev.log)[1], []
+    (url, key), seen = re.search(r"(http://\S+)/login#key=(\S+)", dev.log).groups(), []
     for version in 1, 2:
         file.write_text(SOURCE.format(version))
         wait_until(lambda: dev.log.count("the server is ready") == version, 60)  # noqa: B023
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=bearer(key), timeout=90) as client:
+        with httpx.Client(base_url=url, headers=bearer(key), timeout=90) as client:
             place = client.post("/v1/jobs", json=job("version")).headers["location"]
             assert client.get(f"{place}?wait=60").json()["result"] == version
         seen += dev.descendants()

@@ -83,3 +83,22 @@ def test_of_fifty_simultaneous_posts_to_two_servers_one_is_accepted(project, app
             assert sorted(reply.status_code for reply in replies) == [202] + [409] * 49
             assert len({reply.json()["id"] for reply in replies}) == 1
     assert stored(app) == 2
+
+
+@pytest.mark.stores("sqlite", "postgres", "redis")
+def test_a_repeat_is_recognised_though_its_queue_has_filled(client):
+    body = job(a=1) | {"queue": "small"}
+    assert [client.post("/v1/jobs", json=body, headers=keyed(key)).status_code for key in "abca"] == [
+        202,
+        202,
+        429,
+        409,
+    ]
+
+
+@pytest.mark.stores("sqlite")
+def test_the_dashboard_finds_work_by_its_key(client):
+    id = client.post("/v1/jobs", json=job(a=1), headers=keyed("one")).json()["id"]
+    assert client.get("/find?q=one").url.path == f"/jobs/{id}"
+    batch = client.post("/v1/jobs/batch", json={"jobs": [job(a=1), job(a=2)]}, headers=keyed("two")).json()["jobs"]
+    assert [one["id"] in client.get("/find?q=two").text for one in batch] == [True, True]

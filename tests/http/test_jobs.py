@@ -166,6 +166,9 @@ def test_webhooks_have_their_own_route_and_hide_their_headers(app, client, monke
     hook = {"url": "https://receiver.example/in", "payload": {"n": 1}, "headers": {"X-Token": "hush"}}
     assert "STOKER_WEBHOOK_SECRET" in problem(client.post("/v1/webhooks", json=hook), 422)
     monkeypatch.setenv("STOKER_WEBHOOK_SECRET", SECRET)
+    for value in SECRET, SECRET.removeprefix("whsec_"), "0123456789abcdef" * 2:
+        detail = problem(client.post("/v1/webhooks", json=hook | {"secret": value}), 422)
+        assert "never the value" in detail and value[-16:].lower() not in detail.lower()
     posted = client.post("/v1/webhooks", json=hook, headers=keyed("k"))
     assert posted.status_code == 202
     problem(client.post("/v1/webhooks", json=hook, headers=keyed("k")), 409)
@@ -173,16 +176,25 @@ def test_webhooks_have_their_own_route_and_hide_their_headers(app, client, monke
     for view in posted.headers["location"], "/v1/jobs":
         assert "X-Token".lower() in client.get(view).text.lower() and "hush" not in client.get(view).text
 
-    direct = job("stoker.webhook", url=hook["url"], host="receiver.example", payload=1)
-    assert "stoker.webhook" in app.tasks and "stoker.webhook" not in client.get("/openapi.json").text
-    for path, body in {
-        "jobs": direct,
-        "jobs/batch": {"jobs": [direct]},
-        "flows": {"group": [direct]},
-        "schedules": {"name": "s", "work": direct, "every": 60},
-    }.items():
+
+@pytest.mark.parametrize("task", ["stoker.webhook", "stoker.on_alert.<lambda>"])
+def test_no_route_takes_a_built_in_task(app, client, monkeypatch, task):
+    monkeypatch.setenv("STOKER_WEBHOOK_SECRET", SECRET)
+    app.webhook("https://receiver.example/in", 1)
+    app.on_alert(lambda alert: None)
+    assert task in app.tasks and task not in client.get("/openapi.json").text
+    direct, nested = job(task), {"chain": [job(a=1), {"group": [job(task)]}]}
+    for path, body in [
+        ("jobs", direct),
+        ("jobs/batch", {"jobs": [job(a=1), direct]}),
+        ("flows", direct),
+        ("flows", nested),
+        ("schedules", {"name": "s", "work": direct, "every": 60}),
+        ("schedules", {"name": "s", "work": nested, "every": 60}),
+    ]:
         assert "no task" in problem(client.post(f"/v1/{path}", json=body), 422)
-    assert stored(app) == 1
+    assert "only for alerts" in problem(client.post("/v1/jobs", json=job(a=1) | {"queue": "stoker.alerts"}), 422)
+    assert stored(app) == 0 and app.schedules() == []
 
 
 def test_the_callers_trace_reaches_the_job(app, client):

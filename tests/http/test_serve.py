@@ -73,6 +73,21 @@ def test_sigterm_finishes_the_requests_in_flight(project, app):
     assert server.command.wait() == 0 and stored(app) == 3
 
 
+def test_requests_that_outlast_the_grace_period_get_503(project, app):
+    server = Server(project, "tasks", "--grace", "1s").ready()
+    with contextlib.closing(sqlite3.connect(project.folder / "jobs.db", timeout=30)) as lock, server.client() as other:
+        lock.execute("BEGIN IMMEDIATE")
+        storing, arriving = server.connect(head(len(BODY)) + BODY), server.connect(head(len(BODY)) + BODY[:5])
+        for _ in range(2):  # by the second answer, the server has accepted those connections and read from them
+            other.get("/healthz")
+        server.command.signal(signal.SIGTERM)
+        for answer in everything(storing), everything(arriving):
+            headers, _, body = answer.partition(b"\r\n\r\n")
+            assert headers.startswith(b"HTTP/1.1 503") and b"retry-after: 1" in headers
+            assert json.loads(body)["in_doubt"] and "shutting down" in json.loads(body)["detail"]
+    assert server.command.wait() == 0 and "Traceback" not in server.command.log
+
+
 @pytest.mark.stores("postgres", "redis")
 def test_a_lost_reply_makes_no_duplicate_and_an_outage_gives_503(project, app):
     with FaultProxy(urlsplit(project.backend.url).port) as proxy:
@@ -103,6 +118,7 @@ def test_slow_and_endless_requests_are_cut_off(project, app):
     server = Server(project, "tasks", "--read-timeout", "1s", "--max-body", "1M").ready()
     silent, half_head, no_body = server.connect(), server.connect(head(9)[:30]), server.connect(head(9))
     half_body = server.connect(head(len(BODY)) + BODY[:5])
+    server.connect(head(9).replace(b"/v1/jobs", b"/login") + b"key").close()
     second_head = server.connect(head(len(BODY)) + BODY)
     assert second_head.recv(1000).startswith(b"HTTP/1.1 202")
     second_head.sendall(b"\r\n")
@@ -175,6 +191,7 @@ def test_large_bodies_share_bounded_room_and_small_ones_still_pass(project, app)
 def test_with_no_app_and_no_key_it_is_a_relay_that_prints_one(project, app):
     server = Server(project, env={"STOKER_WEBHOOK_SECRET": "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"}).ready()
     key = re.search(r"STOKER_API_KEY=(\S+)", server.command.log)[1]
+    assert f" {server.url}/login#key={key}\n" in server.command.log
     hook = {"url": "https://receiver.example/in", "payload": {}}
     with server.client() as client:
         problem(client.post("/v1/webhooks", json=hook), 401)
@@ -187,8 +204,7 @@ def test_with_no_app_and_no_key_it_is_a_relay_that_prints_one(project, app):
 def test_it_raises_alerts_with_no_worker(project):
     app = project.write('app.queue("default", backlog=0.1)').app
     app.enqueue(app.job("anything"))
-    Server(project, "tasks").ready()
-    wait_until(lambda: "backlog" in [alert.kind for alert in app.alerts()], 60)
+    Server(project, "tasks").command.wait_for_log("backlog alert: the queue default has 1 ready job")
 
 
 def test_a_port_in_use_is_one_line(project, app):

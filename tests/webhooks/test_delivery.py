@@ -4,12 +4,15 @@ import json
 import re
 import ssl
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from standardwebhooks import Webhook
 
 from stoker.model.secrets import visible_args
 from stoker.webhooks.crowd import AT_ONCE
+from tests.http.support import Server
 from tests.support.waiting import wait_until
 from tests.webhooks.receiver import OTHER_SECRET, SECRET, Receiver
 
@@ -52,6 +55,39 @@ def test_the_relay_retries_under_one_id_and_keeps_the_history(project, receiver,
     assert worker.stop() == 0
     assert job.args["headers"] == dead.args["headers"] == {"Authorization": "***"}
     assert not re.search("hunter22|Unclosed|never", f"{job} {dead} {worker.log}")
+
+
+@sqlite
+def test_sigkill_of_a_worker_under_load_loses_nothing_that_got_a_202(project, receiver):
+    app, accepted, enough = relay(project), [], threading.Event()
+    server, worker = Server(project), project.start("worker", "--lease", 2)
+
+    def post(_):
+        with server.client() as client:
+            while not enough.wait(0.01):
+                reply = client.post("/v1/webhooks", json={"url": receiver.url, "payload": 1})
+                assert reply.status_code == 202
+                accepted.append(reply.json()["id"])
+
+    server.ready()
+    worker.wait_for_log(" is ready")
+    with ThreadPoolExecutor(3) as pool:
+        posting = pool.map(post, range(3))
+        try:
+            wait_until(lambda: len(receiver.requests) > 30, 60)
+            receiver.answer = receiver.held
+            wait_until(lambda: receiver.active >= 10, 60)
+            worker.kill()
+            so_far = len(accepted)
+            wait_until(lambda: len(accepted) > so_far + 10, 60)
+        finally:
+            enough.set()
+        list(posting)
+    receiver.released.set()
+    project.start("worker", "--lease", 2)
+    wait_for_count(app, "succeeded", len(accepted))
+    assert {request.headers["webhook-id"] for request in receiver.requests} == {f"msg_{id}" for id in accepted}
+    assert any("lost" in history for history in outcomes(app))
 
 
 @sqlite

@@ -13,7 +13,7 @@ from stoker.webhooks.sender import Sender
 from stoker.webhooks.settings import Settings, read_settings
 from stoker.webhooks.signing import signing_keys
 from stoker.webhooks.target import check_target
-from tests.webhooks.receiver import OTHER_SECRET, SECRET, Receiver
+from tests.webhooks.receiver import OTHER_SECRET, SECRET
 
 ALLOW = (ip_network("127.0.0.1"),)
 
@@ -32,8 +32,9 @@ class FakeResolver(AbstractResolver):
         self.addresses = addresses
 
     async def resolve(self, host, port=0, family=socket.AF_INET):
-        fields = {"hostname": host, "port": port, "family": socket.AF_INET, "proto": 0, "flags": 0}
-        return [{"host": address, **fields} for address in self.addresses]
+        fields = {"hostname": host, "port": port, "proto": 0, "flags": 0}
+        families = {address: socket.AF_INET6 if ":" in address else socket.AF_INET for address in self.addresses}
+        return [{"host": address, "family": family, **fields} for address, family in families.items()]
 
     async def close(self):
         pass
@@ -128,17 +129,17 @@ def test_a_literal_is_refused_before_any_connection(receiver, host):
 def test_a_changed_dns_answer_is_checked_again(receiver):
     receiver.answer = lambda request: (200, b"", {"Connection": "close", "Set-Cookie": "a=b"})
     resolver, target = FakeResolver(), check_target(f"http://receiver.example:{receiver.port}/")
+    forbidden = "::ffff:127.0.0.1"  # it leads to the same receiver, since macOS has only one loopback address
 
     async def deliver():
-        async with Sender(Settings(allow=ALLOW), resolver) as sender:
-            for resolver.addresses in ["127.0.0.1"], ["127.0.0.2", "127.0.0.1"], ["127.0.0.2"]:
+        async with Sender(Settings(allow=ALLOW, deny=[ip_network(forbidden)]), resolver) as sender:
+            for resolver.addresses in ["127.0.0.1"], [forbidden, "127.0.0.1"], [forbidden]:
                 sender._session.connector.clear_dns_cache()
                 await sender.post(target, 1, "msg_1", ())
 
-    with Receiver(("127.0.0.2", receiver.port)) as forbidden:
-        with pytest.raises(Refused, match=r"127\.0\.0\.2 is a loopback"):
-            asyncio.run(deliver())
-        assert forbidden.connections == 0
+    with pytest.raises(Refused, match=f"{forbidden} is in STOKER_WEBHOOK_DENY"):
+        asyncio.run(deliver())
+    assert receiver.connections == 2
     assert [request.headers["Cookie"] for request in receiver.requests] == [None, None]
 
 

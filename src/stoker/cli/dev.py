@@ -15,7 +15,7 @@ import click
 
 from stoker.cli import main
 from stoker.cli.common import Source, app_argument, log_options, needs_extra
-from stoker.cli.serve import ensure_key, host_option, port_option
+from stoker.cli.serve import ensure_key, host_option, port_option, url_of
 from stoker.worker import logs
 
 log = logging.getLogger("stoker.dev")
@@ -71,9 +71,13 @@ def command(
     with needs_extra("stoker dev", "web"):
         import watchfiles
 
+        from stoker.web.api.server import listen
+
     logs.configure(log_level, log_format)
     logging.getLogger("watchfiles").setLevel(logging.WARNING)
-    ensure_key()  # here, so that it outlasts reloads
+    with listen(host, port) as listener:  # the port and the key are settled here, so that they outlast reloads
+        port, url = listener.getsockname()[1], url_of(listener)
+    ensure_key(url)
     shared = [f"--grace={GRACE}", f"--log-level={log_level}", f"--log-format={log_format}"]
     shared += [f"--{name}={value}" for name in ("url", "dispatch", "namespace") if (value := getattr(source, name))]
     shared += ["--", source.app] if source.app else []

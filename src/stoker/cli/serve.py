@@ -1,6 +1,7 @@
 """`stoker serve`."""
 
 import logging
+import socket
 import threading
 
 import click
@@ -18,12 +19,19 @@ host_option = click.option("--host", default="127.0.0.1", show_default=True, hel
 port_option = click.option("--port", type=PORT, default=8780, metavar="PORT", help="0 picks one. [default: 8780]")
 
 
-def ensure_key() -> None:
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def ensure_key(url: str) -> None:
     """Prints a new key whatever the log level, and keeps it out of the log."""
     with needs_extra("the server", "web"):
         from stoker.web.keys import make_key_if_none_is_set
     if key := make_key_if_none_is_set():
         click.echo(f"No key is set, so this one was made for this run: STOKER_API_KEY={key}")
+        local = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")  # browsers refuse those
+        click.echo(f"This link opens the dashboard with it: {local}/login#key={key}")
 
 
 @click.command("serve")
@@ -61,7 +69,8 @@ def command(
     app = replace(source, app=source.app or RELAY_APP).open(create=True)
     alert_url()  # refuses a bad one
     listener = server.listen(host, port)
-    ensure_key()
+    url = url_of(listener)
+    ensure_key(url)
     gateway = create_app(app, rate_limit=rate_limit, max_body=max_body, read_timeout=read_timeout)
     try:
         app.store.counts()  # so that a store that can never work stops the server here
@@ -69,7 +78,6 @@ def command(
         log.warning("requests will get 503 until the store is back: %s", error)
     stop = threading.Event()
     threading.Thread(target=keep_watch, args=(app.catalog, stop), name="stoker-alerts", daemon=True).start()
-    url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     try:
         server.run(gateway, listener, grace, lambda: log.info("the server is ready at %s, on %s", url, app.store.label))
     finally:

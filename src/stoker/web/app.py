@@ -7,7 +7,7 @@ from starlette.types import Receive, Scope, Send
 
 from stoker.client.app import Stoker
 from stoker.client.location import setting
-from stoker.model.errors import InvalidInput, StoreUnavailable
+from stoker.model.errors import InvalidInput
 from stoker.model.values import Duration, brief, check_count, seconds
 from stoker.web import metrics
 from stoker.web.api import openapi
@@ -17,7 +17,7 @@ from stoker.web.api.inspecting import Inspecting
 from stoker.web.api.routes import Access, Route, Router, api_routes
 from stoker.web.api.submitting import Submitting
 from stoker.web.api.throttle import Throttle
-from stoker.web.api.wire import Problem, Reply, ok, problem_for
+from stoker.web.api.wire import Problem, Reply, cut_off, ok, problem_for
 from stoker.web.dashboard import create_dashboard
 from stoker.web.keys import Keys
 
@@ -95,7 +95,7 @@ class Gateway:
         except Exception as error:
             return problem_for(error).reply()
         except asyncio.CancelledError:  # the server's grace period has run out, and the caller is owed an answer
-            return problem_for(StoreUnavailable("the server is shutting down", in_doubt=True)).reply()
+            return cut_off(in_doubt=scope["method"] not in ("GET", "HEAD")).reply()
         finally:
             call.release()
 

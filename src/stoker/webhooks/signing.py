@@ -28,6 +28,8 @@ def signing_keys(name: str | None = None) -> tuple[bytes, ...]:
         if not isinstance(name, str) or not _NAME.fullmatch(name) or name.startswith(PREFIX):
             raise InvalidInput(f"secret takes a name, such as 'billing' for {SECRET}_BILLING, and never the value")
         variable += "_" + name.upper().replace("-", "_")
+        if len(name) > MIN_KEY_BYTES * 4 // 3 and variable not in os.environ:  # it may be a value, so isn't repeated
+            raise NoSecret(f"no {SECRET}_<NAME> is set for that secret; it takes the NAME, and never the value")
     return _keys(variable, os.environ.get(variable, ""))
 
 

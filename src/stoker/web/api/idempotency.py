@@ -45,9 +45,13 @@ def claim(key: str, kind: str, items: Sequence[Work]) -> tuple[list[Work], list[
     keyed, claims = [], []
     for index, item in enumerate(items):
         keyed.append(replace(item, key=key))
-        # No task's name holds a tab, so these never meet the keys that Python code gives.
-        claims.append((keys.key_name(f"http\t{index}", key), fingerprint))
+        claims.append((keys.key_name(scope(index), key), fingerprint))
     return keyed, claims
+
+
+def scope(index: int) -> str:
+    """Stands where a task's name would. None holds a tab, so these never meet the keys that Python code gives."""
+    return f"http\t{index}"
 
 
 def _meaning(work: Work) -> tuple[object, ...]:

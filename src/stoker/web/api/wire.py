@@ -53,6 +53,11 @@ def retry_after(seconds: float = 1) -> Headers:
     return [(b"retry-after", b"%d" % max(1, math.ceil(seconds)))]
 
 
+def cut_off(in_doubt: bool) -> Problem:
+    advice = "; it may have kept this, so repeat it with the same Idempotency-Key" if in_doubt else ""
+    return Problem(503, f"the server is shutting down{advice}", retry_after(), in_doubt=in_doubt)
+
+
 def problem_for(error: Exception) -> Problem:
     match error:
         case Problem():

@@ -7,6 +7,7 @@ import msgspec
 from stoker.client.app import Stoker
 from stoker.client.task import Task
 from stoker.model import codec
+from stoker.model.alerts import ALERT_QUEUE
 from stoker.model.errors import InvalidArguments, InvalidInput, TooLarge
 from stoker.model.specs import MAX_NESTING, JobSpec, Work, chain, group
 from stoker.model.values import brief
@@ -87,4 +88,6 @@ def _job(app: Stoker, job: shapes.Job) -> JobSpec[Any]:
     spec: JobSpec[Any] = JobSpec(task.name, payload, task.rules, task.signature)
     if job.options() == shapes.NO_OPTIONS:
         return spec
+    if job.queue == ALERT_QUEUE:  # one child serves it, and a job there would hold up @app.on_alert
+        raise InvalidInput(f"the queue {ALERT_QUEUE} is only for alerts")
     return spec.options(delay=job.delay, at=job.at, priority=job.priority, queue=job.queue, expires=job.expires)

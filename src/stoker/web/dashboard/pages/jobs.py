@@ -12,6 +12,7 @@ from stoker.model.details import STEP
 from stoker.model.ids import is_id
 from stoker.model.stored import State, split_lane
 from stoker.policy.keys import Key, key_name
+from stoker.web.api import idempotency
 from stoker.web.dashboard import sweeps
 from stoker.web.dashboard.causes import cause_of
 from stoker.web.dashboard.rows import PAGE, rows
@@ -64,7 +65,8 @@ def find(visit: Visit) -> Page | str:
     if not text.strip():
         return "jobs"
     tasks = {split_lane(lane)[1] for lane, _ in visit.counts}
-    names = [key_name(task, key) for task in ("", *tasks) for key in {text, text.strip()}]
+    scopes = "", *tasks, *map(idempotency.scope, range(PAGE))
+    names = [key_name(scope, key) for scope in scopes for key in {text, text.strip()}]
     ids = {msgspec.json.decode(record.data, type=Key).holder for record in store.read(names).values()}
     if is_id(as_id := text.strip().lower()):
         ids.add(as_id)

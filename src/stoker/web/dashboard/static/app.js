@@ -105,7 +105,10 @@ function logInFromLink() {
 }
 
 addEventListener("DOMContentLoaded", () => {
-  if (one("#key")) return logInFromLink();
+  if (one("#key")) {
+    addEventListener("hashchange", logInFromLink); // pasting the link over the login page loads nothing anew
+    return logInFromLink();
+  }
   if (!one("#live")) return;
   const showLive = () => one("#live").setAttribute("aria-pressed", isLive());
   one("#live").onclick = () => {
