@@ -91,6 +91,8 @@ def test_one_jobs_bad_data_fails_that_job_readably_and_no_other(project):
         async def odd(how: str):
             if how == "characters":
                 raise ValueError("nul \x00, lone \udc80, escape \x1b[2J " + "long " * 100_000)
+            if how == "password":
+                raise OSError("can't reach postgresql://me:hunter2@db/shop")
             if how == "exit":
                 sys.exit(3)
             if how == "unprintable":
@@ -101,6 +103,7 @@ def test_one_jobs_bad_data_fails_that_job_readably_and_no_other(project):
     """)
     causes = {
         "characters": r"nul \x00, lone \udc80, escape \x1b[2J",
+        "password": "postgresql://me:***@db/shop",
         "exit": "SystemExit: 3",
         "unprintable": "Unprintable",
         "cancelled": "CancelledError",
@@ -118,7 +121,7 @@ def test_one_jobs_bad_data_fails_that_job_readably_and_no_other(project):
         assert (job.state, outcomes(job)) == ("dead", ["failed"])
         assert cause in job.error and len(job.error) < 2100
     assert (fine.result(), outcomes(project.app.get(fine.id))) == ("\x00", ["succeeded"])
-    assert "\x1b" not in log
+    assert "\x1b" not in log and "hunter2" not in log
 
 
 def test_order_is_by_priority_then_readiness_and_queues_take_turns(project):

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from stoker.model.errors import AppFailed, StokerError
-from stoker.model.urls import redact
+from stoker.model.urls import redact_within
 from stoker.model.values import printable
 
 COMMANDS = {
@@ -71,7 +71,7 @@ def _plain_errors() -> Iterator[None]:
         _leave(f"{message}{'' if message.endswith('?') else '.'}{hint}", 2)
     except StokerError as error:
         if trace := error.traceback if isinstance(error, AppFailed) else "":
-            click.echo(_without_passwords(printable(trace)).rstrip(), err=True)
+            click.echo(printable(trace).rstrip(), err=True)
         _leave("the app could not be loaded; see the traceback above" if trace else str(error), 1)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would complain
@@ -80,13 +80,8 @@ def _plain_errors() -> Iterator[None]:
         _leave("interrupted", 128 + signal.SIGINT)
 
 
-def _without_passwords(text: str) -> str:
-    """An error may quote a URL that was typed in the wrong place, and a traceback the line that makes the app."""
-    return re.sub(r"[A-Za-z][\w+]{0,20}://\S+", lambda url: redact(url[0]), text)
-
-
 def _leave(message: str, status: int) -> None:
-    message = _without_passwords(printable(message, 4000))
+    message = redact_within(printable(message, 4000))
     click.echo(f"error: {' '.join(message.splitlines())}", err=True)
     sys.exit(status)
 

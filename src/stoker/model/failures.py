@@ -3,6 +3,7 @@
 import traceback
 
 from stoker.model.errors import AppFailed, MissingExtra, StokerError
+from stoker.model.urls import redact_within
 from stoker.model.values import printable
 
 MAX_ERROR = 2000
@@ -23,7 +24,8 @@ def describe(error: BaseException) -> tuple[str, str]:
     first, *others = leaves(error)
     message = report if first is error else traceback.TracebackException.from_exception(first, limit=0)
     summary = f"{type(first).__name__}: {message}".removesuffix(": ") + (f" (and {len(others)} more)" if others else "")
-    return printable(summary, MAX_ERROR), printable("".join(report.format()), MAX_TRACEBACK)
+    trace = "".join(report.format())
+    return redact_within(printable(summary, MAX_ERROR)), redact_within(printable(trace, MAX_TRACEBACK))
 
 
 def app_failure(error: BaseException) -> AppFailed:

@@ -1,5 +1,6 @@
 """One connection. hiredis packs and parses what is said on it; nothing here retries."""
 
+import mmap
 import select
 import socket
 from collections.abc import Callable, Sequence
@@ -46,7 +47,7 @@ class Link:
         if secure:
             self._socket = secure(self._socket, address[0])
         self._reader = hiredis.Reader(protocolError=_not_redis, replyError=Refusal)
-        self._buffer = bytearray(1 << 18)
+        self._buffer = mmap.mmap(-1, 1 << 18, mmap.MAP_PRIVATE)  # off the heap, which reconnects would fragment
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
 
