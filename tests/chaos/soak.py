@@ -5,6 +5,7 @@ import contextlib
 import json
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -59,6 +60,8 @@ def _usage(who, processes):
 def _sample(site, worker):
     sample = _usage("supervisor", [psutil.Process(worker.pid)]) | _usage("child", worker.descendants())
     sample |= _usage("producer", [psutil.Process()])
+    # The proxies share this process, and their threads come and go with the workers' connections.
+    sample["producer threads"] = sum(thread.name.startswith("stoker") for thread in threading.enumerate())
     if site.postgres:
         sample["PostgreSQL size"] = site.postgres.sql("SELECT pg_database_size(current_database())")[0][0]
     if site.redis:
