@@ -3,7 +3,6 @@
 import importlib
 import io
 import os
-import re
 import signal
 import sys
 from collections.abc import Iterator
