@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from stoker.client.twins import twin
-from stoker.engine.alerts import open_alerts
 from stoker.model.alerts import ALERT_QUEUE, CALLBACK, Alert
 from stoker.model.errors import InvalidInput
 from stoker.model.options import Retry
@@ -22,6 +21,8 @@ class Alerts:
 
     def alerts(self) -> list[Alert]:
         """The open alerts, as the store stands now."""
+        from stoker.engine.alerts import open_alerts  # a fifth of `import stoker`, for a rare call
+
         return open_alerts(cast("Stoker", self).catalog)
 
     aalerts = twin(alerts)

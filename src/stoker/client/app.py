@@ -42,6 +42,9 @@ class Stoker(Alerts, Webhooks, Schedules, Declarations):
     `timeout` is how long a call waits for a store that is away. `max_payload` is in bytes, and `max_batch` in jobs.
     """
 
+    # So that the first request doesn't wait for an import. Off in a worker's children, which rarely use the store.
+    loads_drivers = True
+
     def __init__(
         self,
         url: str | None = None,
@@ -65,6 +68,8 @@ class Stoker(Alerts, Webhooks, Schedules, Declarations):
         super().__init__()
         if url is not None or setting("STOKER_URL"):  # so that a bad URL fails here
             self.use(url)
+            if self.loads_drivers and self._opened:
+                self._opened[1].store.load_driver()
 
     def use(self, url: str | None, *, dispatch: str | None = None, namespace: str | None = None) -> None:
         """Points the app at another store, as `--url` and tests do."""

@@ -65,7 +65,7 @@ def encode(value: Any, what: str, limit: int) -> bytes:
 def check_size(data: bytes, what: str, limit: int) -> None:
     if len(data) > limit:
         raise TooLarge(f"{what}: {len(data):,} bytes as JSON, and the size limit is {limit:,}; pass a path or an id")
-    if len(data) > 2 * MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+    if len(data) > 2 * MAX_DEPTH and _has_many_brackets(data):
         try:
             level = [msgspec.json.decode(data)]
         except RecursionError:
@@ -80,6 +80,16 @@ def check_size(data: bytes, what: str, limit: int) -> None:
             if not level:
                 return
         raise _too_deep(what)
+
+
+def _has_many_brackets(data: bytes) -> bool:
+    """`find` is many times quicker than `count` over long text."""
+    found = 0
+    for bracket in b"[{":
+        at = -1
+        while found <= MAX_DEPTH and (at := data.find(bracket, at + 1)) >= 0:
+            found += 1
+    return found > MAX_DEPTH
 
 
 def _too_deep(what: str) -> TooLarge:

@@ -1,6 +1,8 @@
 """Turns an exception from user code into text that is safe to store and show."""
 
 import traceback
+from types import TracebackType
+from typing import cast
 
 from stoker.model.errors import AppFailed, MissingExtra, StokerError
 from stoker.model.urls import redact_within
@@ -8,6 +10,9 @@ from stoker.model.values import printable
 
 MAX_ERROR = 2000
 MAX_TRACEBACK = 16_000
+STACKS_KEPT = 100
+
+_stacks: dict[object, str] = {}
 
 
 def leaves(error: BaseException) -> list[BaseException]:
@@ -18,14 +23,30 @@ def leaves(error: BaseException) -> list[BaseException]:
 
 def describe(error: BaseException) -> tuple[str, str]:
     """One line and a traceback, both safe to store, even for an exception whose `str` fails."""
-    report = traceback.TracebackException.from_exception(error)
-    while len(report.stack) > 1 and _is_plumbing(report.stack[0].filename):
-        del report.stack[0]
     first, *others = leaves(error)
-    message = report if first is error else traceback.TracebackException.from_exception(first, limit=0)
+    message = traceback.TracebackException(type(first), first, None, limit=0, compact=True)
     summary = f"{type(first).__name__}: {message}".removesuffix(": ") + (f" (and {len(others)} more)" if others else "")
-    trace = "".join(report.format())
+    frames = error.__traceback__
+    while frames and frames.tb_next and _is_plumbing(frames.tb_frame.f_code.co_filename):
+        frames = frames.tb_next
+    if first is error and frames and not (error.__cause__ or error.__context__):
+        trace = _stack(frames) + "".join(message.format_exception_only())
+    else:
+        trace = "".join(traceback.format_exception(type(error), error, frames))
     return redact_within(printable(summary, MAX_ERROR)), redact_within(printable(trace, MAX_TRACEBACK))
+
+
+def _stack(frames: TracebackType) -> str:
+    """Formatting costs far more than a quick job does, and when all jobs fail they do so in the same few places."""
+    places, step = [], cast("TracebackType | None", frames)
+    while step:
+        places.append((step.tb_frame.f_code.co_filename, step.tb_frame.f_code, step.tb_lasti))
+        step = step.tb_next
+    if (text := _stacks.get(key := tuple(places))) is None:
+        if len(_stacks) >= STACKS_KEPT:
+            _stacks.clear()
+        text = _stacks[key] = "Traceback (most recent call last):\n" + "".join(traceback.format_tb(frames))
+    return text
 
 
 def app_failure(error: BaseException) -> AppFailed:

@@ -15,7 +15,8 @@ from stoker.model.options import Limit, QueueRules, TaskRules
 from stoker.model.signature import split_arguments
 from stoker.model.values import parse_rate
 
-BURST = 0.1  # seconds' worth of a rate that may start at once, beyond one job; it hides the time that waking takes
+BURST = 0.1  # seconds' worth of a rate that may start at once, beyond one job
+LEAD = 0.06  # the part of that which hides the time that waking takes; the rest is for the way to the handler
 WAKE_PATIENCE = 5.0  # woken jobs that don't come back by then are paused, cancelled or no longer limited
 AUDIT = 30.0  # how often a gate checks that its permits' jobs are running
 SECOND_AUDIT = 6.0  # longer than a cancelled job takes to stop
@@ -62,7 +63,7 @@ class Gate(Struct, omit_defaults=True):
         room = MAX_WAKE if self.limit.concurrency is None else self.limit.concurrency - len(self.permits)
         if self.limit.rate:
             ahead = max(0.0, self.paid_until - now)
-            room = min(room, math.floor((BURST - ahead) / _interval(self.limit.rate)) + 1)
+            room = min(room, math.floor((LEAD - ahead) / _interval(self.limit.rate)) + 1)
         return room
 
     def admit(self, permit: str, worker: str, now: float) -> None:
@@ -105,5 +106,5 @@ class Gate(Struct, omit_defaults=True):
             return now
         if self.limit.concurrency is not None and len(self.permits) >= self.limit.concurrency:
             return self.audit_at
-        due = max(self.paid_until - BURST / 2, self.woken_at + WAKE_PATIENCE if self.woken else 0.0)
+        due = max(self.paid_until - LEAD / 2, self.woken_at + WAKE_PATIENCE if self.woken else 0.0)
         return min(due, self.audit_at) if self.permits else due

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from stoker.model.stored import Head, split_lane
 
+MAX_LANES = 16  # in one claim; each costs the store about as much as ten jobs, and the rest get the next turn
+
 
 class Turns:
     """Priority first, then fair turns among queues, then the oldest lanes of each queue."""
@@ -21,11 +23,11 @@ class Turns:
             if head.priority == top:
                 queues.setdefault(split_lane(head.lane)[0], []).append(head)
         quotas: list[tuple[Head, int]] = []
-        order = sorted(queues, key=lambda queue: self._served.get(queue, 0))
+        order = sorted(queues, key=lambda queue: self._served.get(queue, 0))[:MAX_LANES]
         for queue, part in zip(order, _split(room, len(order)), strict=False):
             self._clock += 1
             self._served[queue] = self._clock
-            lanes = sorted(queues[queue], key=lambda head: (head.due, head.id))
+            lanes = sorted(queues[queue], key=lambda head: (head.due, head.id))[: MAX_LANES // len(order)]
             quotas += zip(lanes, _split(part, len(lanes)), strict=False)
         self._served = {queue: turn for queue, turn in self._served.items() if turn > self._clock - 10_000}
         return quotas

@@ -124,9 +124,10 @@ class Unpacker(Generic[T]):
         buffer, frames, start = self._buffer, [], 0
         buffer += data
         size = len(buffer)
-        while (body := start + 4) <= size and (end := body + int.from_bytes(buffer[start:body])) <= size:
-            frames.append(self._decode(buffer[body:end]))
-            start = end
+        with memoryview(buffer) as view:
+            while (body := start + 4) <= size and (end := body + int.from_bytes(buffer[start:body])) <= size:
+                frames.append(self._decode(view[body:end]))
+                start = end
         del buffer[:start]
         return frames
 

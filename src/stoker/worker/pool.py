@@ -28,7 +28,7 @@ class Pool:
         self.crew, self.role, self.kind, self.size, self.slots, self._patient = crew, role, kind, size, slots, patient
         self.children: list[Child] = []
         self.waiting: deque[Run] = deque()
-        self.pace = Pace()
+        self.pace = Pace(slots)
         self._failures = 0
         self._spawn_after = 0.0
         self._last_boot_error = ""

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import termios
 import time
+from collections import deque
 from pathlib import Path
 
 import psutil
@@ -29,7 +30,7 @@ from stoker.worker.frames import (
 )
 from stoker.worker.runs import Run
 
-FRAME_BYTES = 1 << 19
+FRAME_BYTES = 1 << 16
 MAX_TICKETS = 2000  # the smallest pipes hold 16 KiB
 
 # Outlives a killed supervisor by an instant, and needs nothing of the child, whose GIL may be held.
@@ -70,7 +71,7 @@ class Child:
             for fd in orders, replies, stops:
                 os.close(fd)
         self.usage = psutil.Process(self.pid)
-        self.unsent = bytearray()
+        self.unsent: deque[memoryview] = deque()
         self._unpacker = Unpacker(REPLIES)
         self._next = 1
         self.runs: dict[int, Run] = {}  # by number, in order
@@ -91,12 +92,16 @@ class Child:
         self.send(boot)
 
     def send(self, order: Order) -> None:
-        self.unsent += pack(order)
+        self.unsent.append(memoryview(pack(order)))
         self.flush()
 
     def flush(self) -> None:
         try:
-            del self.unsent[: os.write(self.orders, self.unsent)]
+            while self.unsent:
+                if rest := self.unsent[0][os.write(self.orders, self.unsent[0]) :]:
+                    self.unsent[0] = rest
+                    return
+                self.unsent.popleft()
         except BlockingIOError:
             pass
         except OSError:  # it has died, which the end of its replies will show
@@ -124,7 +129,7 @@ class Child:
         # Large jobs go in several frames, so that the first can start while the rest are on their way.
         step = max(1, FRAME_BYTES * len(jobs) // (1 + sum([len(job.payload) for job in jobs])))
         for start in range(0, len(jobs), step):
-            self.unsent += pack(Jobs(first + start, clock, jobs[start : start + step]))
+            self.unsent.append(memoryview(pack(Jobs(first + start, clock, jobs[start : start + step]))))
         self.flush()
 
     def unstarted(self) -> int:
@@ -229,5 +234,5 @@ def _roomy_pipe() -> tuple[int, int]:
     ends = os.pipe()
     if hasattr(fcntl, "F_SETPIPE_SZ"):
         with contextlib.suppress(OSError):
-            fcntl.fcntl(ends[0], fcntl.F_SETPIPE_SZ, 1 << 18)
+            fcntl.fcntl(ends[0], fcntl.F_SETPIPE_SZ, 1 << 19)
     return ends

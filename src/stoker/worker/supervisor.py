@@ -179,6 +179,7 @@ class Supervisor:
             if now >= self._next_patrol or longest < BUSY_TICK:
                 self._next_patrol = now + BUSY_TICK
                 self.patrol.walk(crew.pools, now)
+            deep = deep and not any(child.unsent for _, child in owners.values())
         if deep:
             time.sleep(0.002)  # the children have plenty to do, and results cost less in batches
 

@@ -75,6 +75,7 @@ def _default_signals() -> None:
 def _load(boot: Boot, link: Link) -> Stoker:
     console = logs.configure(boot.log_level, boot.log_format)
     os.register_at_fork(after_in_child=_default_signals)
+    Stoker.loads_drivers = False
     app = load_app(boot.app)
     root = logging.getLogger()  # the app may have set logging up afresh
     root.setLevel(min(root.level, console.level, logging.INFO))
