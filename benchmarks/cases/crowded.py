@@ -28,9 +28,8 @@ def parked(bench):
     count, plain = bench.size(MILLION), bench.plain
     with bench.site("async", "parked") as site:
         site.fill(count, "parked")
-        start, workers = time.perf_counter(), site.workers()
+        workers = site.workers()
         site.wait(lambda: site.count("waiting") >= count - 1, "the jobs to be parked", WHOLE, pause=0.25)
-        bench.report("parking them", per_s=count / (time.perf_counter() - start), jobs=count)
         bench.report("other work", **site.release(workers, bench.size(100_000)).figures(plain))
 
 
