@@ -104,9 +104,7 @@ class Site:
         for numbers in batches(count, payload):
             jobs = [job(make(number, payload)) for number in numbers]
             self.app.enqueue_many([one.options(**options) for one in jobs] if options else jobs)
-        rate = count / (time.perf_counter() - start)
-        self.wait(self.store.is_calm, "the store's background work")
-        return rate
+        return count / (time.perf_counter() - start)
 
     def count(self, state):
         return sum(states[state] for states in self.app.counts().values())

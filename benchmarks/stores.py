@@ -28,7 +28,6 @@ class EmptyStore:
     connect: Any = None  # opens a connection, as a caller's own code would
     port: int | None = None
     pid: int | None = None
-    is_calm: Any = lambda: True  # whether it has finished the background work that a fill set off
 
 
 @contextmanager
@@ -67,8 +66,4 @@ def postgres_store(server, name):
 def redis_store():
     with RedisServer() as server, server.client() as client:
         pid = client.info("server")["process_id"]
-
-        def is_calm():
-            return not client.info("persistence")["aof_rewrite_in_progress"]
-
-        yield EmptyStore(server.url, lambda: client.info("memory")["used_memory"], None, server.port, pid, is_calm)
+        yield EmptyStore(server.url, lambda: client.info("memory")["used_memory"], None, server.port, pid)
