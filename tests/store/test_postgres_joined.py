@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import asyncpg
 import psycopg
@@ -13,9 +14,10 @@ from psycopg.rows import dict_row
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
-from stoker.model.errors import InvalidInput, QueueFull, StoreError
+from stoker.model.errors import InvalidInput, QueueFull, StoreError, StoreUnavailable
 from stoker.model.stored import Change, Write
 from stoker.store.contract import Conflict
+from tests.support.proxy import FaultProxy
 from tests.support.stores import LANE, add, fork, ids, move, new_job, stored
 
 pytestmark = pytest.mark.stores("postgres")
@@ -175,3 +177,11 @@ def test_a_wrong_connection_is_named(store, backend):
         add(store.joined(other))
     with pytest.raises(StoreError, match="closed"):
         add(store.joined(other))
+
+
+def test_a_connection_that_drops_is_the_stores_trouble_and_not_the_jobs(store, backend):
+    with FaultProxy(urlsplit(backend.url).port) as proxy:
+        connection = psycopg.connect(proxy.route(backend.url))
+        proxy.cut()
+        with contextlib.closing(connection), pytest.raises(StoreUnavailable, match="was lost"):
+            store.joined(connection).mark("a" * 24, "once:charge")

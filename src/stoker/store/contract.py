@@ -16,7 +16,7 @@ from stoker.model.stored import Change, Finding, Head, Job, Move, Note, Record, 
 
 # A store may leave out the hint for a lane and priority that this process rang for less than this long ago,
 # because a worker surveys again a little later than this after any hint.
-RING_GAP = 0.01
+RING_GAP = 0.003
 
 
 class Conflict(Exception):
@@ -159,6 +159,9 @@ class Store(ABC):
         raise StoreError("once() needs connection= on a SQL store; use step() or a key instead")
 
     # Lifecycle
+
+    def load_driver(self) -> None:  # noqa: B027
+        """Import now whatever the first call would."""
 
     @abstractmethod
     def migrate(self) -> int:

@@ -131,6 +131,8 @@ class Transaction:
         message = str(error).partition("\n")[0]
         if sqlstate == "3F000":
             return StoreError(f"connection= must be to the same database as the store, {self._database.label}")
+        if not sqlstate and (isinstance(error, OSError) or type(error).__name__ == "OperationalError"):
+            return StoreUnavailable(f"the connection= was lost: {message}", in_doubt=writes)
         if not sqlstate:
             return StoreError(f"the connection= can't be used: {message}")
         return statement_error("the connection=", sqlstate, message, writes)

@@ -1,6 +1,7 @@
 """The store contract, as calls of the schema's functions."""
 
 import copy
+import importlib
 import random
 import sys
 import time
@@ -203,6 +204,9 @@ class PostgresStore(Store):
         if self._joinable is self._database:
             return super().mark(job_id, name)
         return bool(self._joinable.call("mark", {"id": job_id, "name": name}, True)[0][0])
+
+    def load_driver(self) -> None:
+        importlib.import_module("stoker.store.postgres.wire")
 
     def migrate(self) -> int:
         with self._database.spare():  # opening a connection checks the schema and brings it up to date
