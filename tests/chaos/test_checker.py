@@ -20,11 +20,15 @@ def kinds_of(problems):
     return {problem.partition(":")[0] for problem in problems}
 
 
-def test_broken_fencing_is_caught(tmp_path):
+def test_broken_fencing_is_caught(tmp_path_factory):
+    folder = tmp_path_factory.mktemp
     # The frozen supervisors' children finish their jobs, whose results then arrive after their successors'.
     plan = [Fault("stop worker", f"worker-{number}", 1.5 + 6 * number, 2.5 * LEASE) for number in range(2)]
-    evidence = run_chaos("redis", tmp_path, 1, 3000, plan, 2, LEASE, broken="fencing")
-    assert "overwritten" in kinds_of(check(evidence))
+    # A stop can fall where no job is in flight, and then there is nothing to catch, so it may take another run.
+    runs = (
+        run_chaos("redis", folder(f"seed{seed}"), seed, 3000, plan, 2, LEASE, broken="fencing") for seed in (1, 2, 3)
+    )
+    assert any("overwritten" in kinds_of(check(evidence)) for evidence in runs)
 
 
 def test_broken_acknowledgement_is_caught(tmp_path):
